@@ -1,0 +1,137 @@
+"""Turn what users hold into arrays, or say why that cannot be done.
+
+Values are checked wherever they are known. Traced values pass, and are the business of a status.
+"""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from surefoot._trees import is_traced
+
+
+def float_dtype() -> np.dtype:
+    """float32, or float64 where the user has enabled it."""
+    return jnp.result_type(float)
+
+
+def _on_host(value: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+        if value is None or array.dtype.kind in "cmMSU":
+            raise TypeError(f"found {'None' if value is None else array.dtype}")
+        return array if array.dtype.kind == "f" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"`{name}` must be a rectangular array of real numbers ({error}). Drop text columns "
+            "and missing values, and give times as seconds from the start."
+        ) from None
+
+
+def exact_floats(value: Any, name: str) -> Any:
+    """`value` as floats that lose nothing: NumPy's if it is known, and JAX's if it is traced."""
+    return jnp.asarray(value, float_dtype()) if is_traced(value) else _on_host(value, name)
+
+
+def floats(value: Any, name: str, *, infinite: bool = False) -> Any:
+    """`value` in JAX's precision. NaN is refused, and so is infinity unless `infinite`."""
+    array = exact_floats(value, name)
+    if is_traced(array):
+        return array
+    bad = np.isnan(array) if infinite else ~np.isfinite(array)
+    if bad.any():
+        place = f" at index {np.argwhere(bad)[0].tolist()}" if array.ndim else ""
+        raise ValueError(f"`{name}` has {array[bad][0]}{place}. Remove or replace that value.")
+    with np.errstate(over="ignore"):
+        narrow = array.astype(float_dtype())
+    if (np.isinf(narrow) & np.isfinite(array)).any():
+        raise ValueError(f"`{name}` is too large for float32. Rescale it, or enable float64.")
+    return narrow
+
+
+def setting(
+    value: Any,
+    name: str,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    ndim: int = 0,
+    infinite: bool = False,
+) -> Array:
+    """A number, or an array of at most `ndim` axes, that lies in a range."""
+    array = floats(value, name, infinite=infinite)
+    if array.ndim > ndim:
+        kind = ("a number", "a number or a vector", "a number, a vector or a matrix")[ndim]
+        raise ValueError(f"`{name}` must be {kind}, but it has shape {array.shape}.")
+    if not is_traced(array):
+        for limit, holds, words in (
+            (above, np.greater, "greater than"),
+            (at_least, np.greater_equal, "at least"),
+            (at_most, np.less_equal, "at most"),
+        ):
+            if limit is not None and not holds(array, limit).all():
+                raise ValueError(f"`{name}` must be {words} {limit}, but it is {value}.")
+    return jnp.asarray(array)
+
+
+def per_axis(value: Array, size: int, name: str, axis: str) -> Array:
+    """A setting given once or per axis, as one value per axis."""
+    if value.shape not in ((), (1,), (size,)):
+        raise ValueError(
+            f"`{name}` has {value.size} values, but there are {size} {axis}s. "
+            f"Give one value, or one per {axis}."
+        )
+    return jnp.broadcast_to(value, (size,))
+
+
+def whole(value: Any, name: str, *, at_least: int) -> int:
+    """A count that fixes a shape."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise ValueError(
+            f"`{name}` fixes a shape, so it must be an integer known before tracing, not {value!r}."
+        ) from None
+    if count < at_least:
+        raise ValueError(f"`{name}` must be at least {at_least}, but it is {count}.")
+    return count
+
+
+def random_key(key: Any) -> Array:
+    """One PRNG key, of the old or the new kind, as the new kind."""
+    if isinstance(key, jax.Array | np.ndarray):
+        if key.dtype == np.uint32 and key.shape == (2,):
+            return jax.random.wrap_key_data(jnp.asarray(key))
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
+            return jnp.asarray(key)
+    raise ValueError(f"`key` must be one PRNG key, such as `jax.random.key(0)`, not {key!r}.")
+
+
+def check_resolution(rows: np.ndarray, name: str) -> None:
+    """Refuse data whose variation float32 would round away, as it does that of time stamps."""
+    narrow = rows.astype(float_dtype())
+    if len(rows) < 2 or narrow.itemsize >= rows.itemsize:
+        return
+    error, spread = np.abs(narrow - rows).max(0), np.ptp(rows, axis=0)
+    # Differences in float64's last digits are a constant column's rounding, not information.
+    varies = spread > 1e-14 * np.abs(rows).max(0)
+    lost = varies & (error > 1e-3 * spread)
+    # Dense data merge a few neighbours anyway. Only an offset makes that the user's to cure.
+    offset = varies & (error > 1e-6 * spread)
+    if offset.any() and len(np.unique(narrow, axis=0)) < 0.99 * len(np.unique(rows, axis=0)):
+        lost = offset
+    if lost.any():
+        column = int(lost.argmax())
+        raise lost_resolution(name, column, rows[0, column])
+
+
+def lost_resolution(name: str, column: int, value: float) -> ValueError:
+    return ValueError(
+        f"float32 cannot resolve column {column} of `{name}`: its values lie close together near "
+        f"{value:.6g}. Subtract an offset, or call `jax.config.update('jax_enable_x64', True)`."
+    )

@@ -1,0 +1,1 @@
+"""Sampled controllers, and the references that they follow."""

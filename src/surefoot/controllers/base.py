@@ -1,0 +1,52 @@
+"""The interface that every sampled controller shares."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from surefoot.controllers.references import Target
+from surefoot.plants.models import AbstractModel
+from surefoot.status import Status
+
+
+class Observation(NamedTuple):
+    """All that a controller is told at one sample."""
+
+    t: Float[Array, ""]
+    x: Float[Array, " state"]
+    target: Target | None
+    label: Float[Array, " m"]
+    """The residual at the *previous* sample, so no controller can see the one that it faces."""
+    labelled: Bool[Array, ""]
+    """Whether there is a label. There is none at the first sample."""
+
+
+class Action(NamedTuple):
+    """What a controller does at one sample."""
+
+    u: Float[Array, " input"]
+    prediction: Float[Array, " m"]
+    """The residual that it expects."""
+
+
+class AbstractController(eqx.Module):
+    """`init` gives a state, and `step` gives the next state and an action."""
+
+    @abc.abstractmethod
+    def init(self, model: AbstractModel, x0: Float[Array, " state"], dt: float, n: int) -> PyTree:
+        """The state before the first sample, with room for `n` labels."""
+
+    @abc.abstractmethod
+    def step(self, state: PyTree, observation: Observation) -> tuple[PyTree, Action]:
+        """Learn from the label, and choose the input to hold until the next sample."""
+
+    def status(self, state: PyTree) -> Int[Array, ""]:
+        """The first thing that went wrong, as a `Status` code."""
+        return jnp.int32(Status.OK)
+
+    def learner(self, state: PyTree) -> Any:
+        """What has been learned, in a form that can start another run."""
+        return None

@@ -1,0 +1,1 @@
+"""The papers' studies, written with the public API alone."""

@@ -1,0 +1,296 @@
+"""The interface that every learner shares, and the handling of users' data behind it."""
+
+import abc
+import dataclasses
+from typing import Any, Literal, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import Tracer
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from surefoot._inputs import exact_floats, floats, lost_resolution, whole
+from surefoot._trees import is_traced, jit, replace, select
+from surefoot._xla import sequential
+from surefoot.learners.data import Layout, Shape, training_data
+from surefoot.status import Status, keep_first
+
+
+class Prediction(eqx.Module):
+    """A learner's best guess and its bounds. `std` is None unless the learner has one."""
+
+    mean: Float[Array, "..."]
+    lower: Float[Array, "..."]
+    upper: Float[Array, "..."]
+    std: Float[Array, "..."] | None = None
+
+    @classmethod
+    def unbounded(cls, mean: Float[Array, "..."]) -> Self:
+        """A guess that claims nothing."""
+        return cls(mean, jnp.full_like(mean, -jnp.inf), jnp.full_like(mean, jnp.inf))
+
+    @classmethod
+    def gaussian(cls, mean: Float[Array, "..."], std: Float[Array, "..."], beta: Array) -> Self:
+        """A guess with bounds at `beta` standard deviations."""
+        std = jnp.broadcast_to(std, mean.shape)
+        return cls(mean, mean - beta * std, mean + beta * std, std)
+
+
+def _state(default: Any = None, *, static: bool = False) -> Any:
+    return eqx.field(default=default, static=static, kw_only=True, repr=False)
+
+
+class AbstractLearner(eqx.Module):
+    """Regression with bounds.
+
+    A subclass holds its settings as fields, and keeps what it learns in `memory`, a pytree of its
+    choice. Its hooks see clean arrays: an input is always (d,) and a label (m,).
+    """
+
+    memory: PyTree = _state()
+    layout: Layout | None = _state(static=True)
+    _count: Any = _state()
+    _status: Any = _state()
+
+    @abc.abstractmethod
+    def _empty(self, inputs: int, outputs: int, capacity: int) -> PyTree:
+        """The memory before any sample, with room for `capacity` of them."""
+
+    @abc.abstractmethod
+    def _fit(
+        self, xs: Float[Array, "n d"], ys: Float[Array, "n m"], where: Bool[Array, " n"]
+    ) -> PyTree:
+        """The memory after these samples, given an empty one. Masked rows are zero."""
+
+    @abc.abstractmethod
+    def _predict(self, x: Float[Array, " d"]) -> Prediction:
+        """The prediction at one input, with (m,) arrays."""
+
+    def _predict_many(self, xs: Float[Array, "n d"]) -> Prediction:
+        return lax.map(self._predict, xs, batch_size=1024)
+
+    def _prior(self) -> Prediction:
+        """The prediction while not even the shapes are known."""
+        return Prediction.unbounded(jnp.zeros(()))
+
+    @property
+    def count(self) -> Int[Array, ""]:
+        """How many samples the learner has taken."""
+        return jnp.int32(0) if self._count is None else self._count
+
+    @property
+    def status(self) -> Int[Array, ""]:
+        """The first thing that went wrong, as a `Status` code."""
+        return jnp.int32(Status.OK) if self._status is None else self._status
+
+    @property
+    def guaranteed(self) -> Bool[Array, ""]:
+        """Whether the bounds must hold, under assumptions that the data have not contradicted."""
+        return jnp.array(False)
+
+    @property
+    def bound_kind(self) -> Literal["guaranteed", "probabilistic", "estimate"]:
+        """What `lower` and `upper` mean. Traced code reads `guaranteed` instead."""
+        return "guaranteed" if self.guaranteed else "estimate"
+
+    def fit(self, xs: Any, ys: Any, *, where: Any = None) -> Self:
+        """A learner that has these samples and no others.
+
+        `xs` is (n,) or (n, d), `ys` is (n,) or (n, m), and `where` is an (n,) mask of the rows to
+        use. Masked rows may hold anything, NaN included.
+        """
+        layout, xs, ys, where = training_data(xs, ys, where)
+        room = self.layout.room if self.layout else None
+        layout = dataclasses.replace(layout, capacity=len(xs) + (room or 0), room=room)
+        return _fit(self._cleared(), layout, xs, ys, where)
+
+    def predict(self, x: Any) -> Prediction:
+        """The prediction at an input shaped like a row of `xs`, with any leading batch axes.
+
+        Before `fit`, `update` or `reserve` the shapes are unknown, and the prior comes unbatched.
+        """
+        x = floats(x, "x")
+        return self._prior() if self.layout is None else _predict(self, self.layout, x)
+
+    def for_target(self, xs: Any) -> Self:
+        """The learner aimed at the inputs that it will be used on. Most need no aiming."""
+        return self
+
+    def _cleared(self) -> Self:
+        return replace(self, memory=None, layout=None, _count=None, _status=None)
+
+    def _blank(self, layout: Layout) -> Self:
+        learner = replace(self, layout=layout, _count=jnp.int32(0), _status=jnp.int32(Status.OK))
+        memory = learner._empty(layout.inputs, layout.outputs, layout.capacity)
+        return replace(learner, memory=memory)
+
+
+class AbstractOnlineLearner(AbstractLearner):
+    """A learner that also takes samples one at a time.
+
+    A subclass needs `_empty`, `_update` and `_predict`. One whose memory depends on its capacity
+    also needs `_grow`.
+    """
+
+    _limit: Any = _state()
+
+    @abc.abstractmethod
+    def _update(self, x: Float[Array, " d"], y: Float[Array, " m"]) -> PyTree:
+        """The memory after one more sample."""
+
+    def _grow(self, capacity: int) -> PyTree:
+        """The same memory, with room for `capacity` samples in all."""
+        return self.memory
+
+    def _probe(self, x: Float[Array, " d"]) -> tuple[Prediction, PyTree]:
+        """`_predict`, and anything found on the way that would speed up learning at `x`."""
+        return self._predict(x), None
+
+    def _absorb(self, x: Array, y: Array, wanted: Bool[Array, ""], hint: PyTree) -> PyTree:
+        """`_update` if `wanted`. A large memory overrides this, to spare the copy."""
+        return select(wanted, self._update(x, y), self.memory)
+
+    def _input_range(self) -> tuple[Array, Array] | None:
+        """The least and greatest inputs so far, or estimates of them, where the memory has them."""
+        return None
+
+    def _fit(self, xs: Array, ys: Array, where: Array) -> PyTree:
+        def take(learner: Self, row: tuple[Array, Array, Array]) -> tuple[Self, None]:
+            memory = learner._absorb(*row, None)
+            return replace(learner, memory=memory, _count=learner.count + row[2]), None
+
+        arrays, rest = eqx.partition(self, eqx.is_array)
+
+        def step(arrays: Self, row: tuple[Array, Array, Array]) -> tuple[Self, None]:
+            return eqx.filter(take(eqx.combine(arrays, rest), row), eqx.is_array)
+
+        return sequential(lambda: lax.scan(step, arrays, (xs, ys, where))[0].memory)
+
+    @property
+    def reserved(self) -> bool:
+        """Whether the shapes are fixed."""
+        return self.layout is not None and self.layout.room is not None
+
+    def fit(self, xs: Any, ys: Any, *, where: Any = None) -> Self:
+        """A learner that has these samples and no others. A reservation is renewed."""
+        fitted = AbstractLearner.fit(self, xs, ys, where=where)
+        assert fitted.layout is not None
+        room = fitted.layout.room
+        return replace(fitted, _limit=None if room is None else fitted.count + room)
+
+    def reserve(
+        self, n: int, input_shape: Shape | int | None = None, output_shape: Shape | int | None = None
+    ) -> Self:
+        """Make room for `n` more samples and fix every shape, so that `update` can be traced.
+
+        An empty learner also needs the shapes of one input and one label: `()` or `(d,)`, and `()`
+        (the default) or `(m,)`.
+        """
+        n = whole(n, "n", at_least=0)
+        layout = Layout.agreed(self.layout, input_shape, output_shape)
+        held = layout.capacity if is_traced(self._count) else int(np.max(self._count or 0))
+        roomy = dataclasses.replace(layout, capacity=max(layout.capacity, held + n), room=n)
+        learner = _resize(self, roomy)
+        return replace(learner, _limit=learner.count + n)
+
+    def release(self) -> Self:
+        """Undo `reserve`: the learner grows as it needs to again."""
+        layout = self.layout and dataclasses.replace(self.layout, room=None)
+        return replace(self, layout=layout, _limit=None)
+
+    def probe(self, x: Any) -> tuple[Prediction, PyTree]:
+        """`predict` at one input, and a hint that speeds up this learner's `update` there."""
+        if self.layout is None:
+            return self.predict(x), None
+        return _probe(self, self.layout, floats(x, "x"))
+
+    def update(self, x: Any, y: Any, *, where: Any = True, hint: PyTree = None) -> Self:
+        """A learner that has also seen the sample (`x`, `y`), if `where`.
+
+        A full learner or a sample that is not finite raises a `ValueError`. Under tracing the
+        sample is left out, and `status` says why.
+        """
+        if not is_traced(where) and not where:
+            return self
+        given, x, y = x, floats(x, "x"), floats(y, "y")
+        layout = Layout.agreed(self.layout, x.shape, y.shape)
+        learner = self
+        # Inside `jit` or `scan` even a constant is traced.
+        if is_traced((self, x, y, where)) or isinstance(lax.full((), 0), Tracer):
+            if not self.reserved:
+                raise ValueError(
+                    "A learner cannot grow under tracing. Fix its shapes first, with "
+                    "`learner.reserve(n, input_shape, output_shape)`."
+                )
+        else:
+            self._check_resolution(exact_floats(given, "x").reshape(-1), x.reshape(-1))
+            count = int(self.count)
+            if self.reserved and count >= self._limit:
+                raise ValueError(
+                    f"The learner is full, with {count} samples. `reserve` more room, or `release` "
+                    "it to let it grow."
+                )
+            if count >= layout.capacity:
+                learner = _resize(self, dataclasses.replace(layout, capacity=max(256, 4 * count)))
+        return _update(learner, x, y, np.asarray(where) if where is True else where, hint)
+
+    def _check_resolution(self, exact: np.ndarray, narrow: np.ndarray) -> None:
+        """Refuse an input that rounding moves by much of the inputs' range, like a time stamp."""
+        error = np.abs(narrow - exact)
+        seen = self._input_range() if error.max() > 1e-3 and self.count else None
+        if seen is not None:
+            spread = np.maximum(np.asarray(seen[1]), exact) - np.minimum(np.asarray(seen[0]), exact)
+            if (lost := error > 1e-3 * np.maximum(spread, 1)).any():
+                raise lost_resolution("x", int(lost.argmax()), exact[lost.argmax()])
+
+
+@jit
+def _fit(learner: Any, layout: Layout, xs: Array, ys: Array, where: Array) -> Any:
+    usable = where & jnp.isfinite(xs).all(1) & jnp.isfinite(ys).all(1)
+    xs, ys = jnp.where(usable[:, None], xs, 0), jnp.where(usable[:, None], ys, 0)
+    learner = learner._blank(layout)
+    return replace(
+        learner,
+        memory=learner._fit(xs, ys, usable) if len(xs) else learner.memory,
+        _count=usable.sum(dtype=jnp.int32),
+        _status=keep_first(Status.OK, (where & ~usable).any(), Status.NOT_FINITE),
+    )
+
+
+@jit
+def _predict(learner: AbstractLearner, layout: Layout, x: Array) -> Prediction:
+    batch = layout.batch_shape(x.shape)
+    if batch:
+        prediction = learner._predict_many(x.reshape(-1, layout.inputs))
+    else:
+        prediction = learner._predict(x.reshape(layout.inputs))
+    return jax.tree.map(lambda part: part.reshape(batch + layout.output_shape), prediction)
+
+
+@jit
+def _probe(learner: AbstractOnlineLearner, layout: Layout, x: Array) -> tuple[Prediction, PyTree]:
+    Layout.agreed(layout, x.shape, None)
+    prediction, hint = learner._probe(x.reshape(layout.inputs))
+    return jax.tree.map(lambda part: part.reshape(layout.output_shape), prediction), hint
+
+
+@jit
+def _resize(learner: Any, layout: Layout) -> Any:
+    if learner.layout is None:
+        return learner._blank(layout)
+    return replace(learner, memory=learner._grow(layout.capacity), layout=layout)
+
+
+@jit
+def _update(learner: Any, x: Array, y: Array, wanted: Array, hint: PyTree) -> Any:
+    x, y = x.reshape(-1), y.reshape(-1)
+    finite = jnp.isfinite(x).all() & jnp.isfinite(y).all()
+    full = jnp.array(False) if learner._limit is None else learner.count >= learner._limit
+    status = keep_first(learner._status, wanted & ~finite, Status.NOT_FINITE)
+    status = keep_first(status, wanted & full, Status.FULL)
+    taken = jnp.logical_and(wanted, finite & ~full)
+    memory = learner._absorb(jnp.where(finite, x, 0), jnp.where(finite, y, 0), taken, hint)
+    return replace(learner, memory=memory, _count=learner.count + taken, _status=status)

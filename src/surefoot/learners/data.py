@@ -1,0 +1,113 @@
+"""The shapes of a learner's samples, and the checks on a training set."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from surefoot._inputs import check_resolution, exact_floats, floats
+from surefoot._trees import is_traced
+
+Shape = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """All that is static about a learner's data."""
+
+    input_shape: Shape
+    output_shape: Shape
+    capacity: int = 0
+    room: int | None = None
+    """How many samples `reserve` asked for, or None if the learner may grow."""
+
+    def __post_init__(self) -> None:
+        for name, shape in (("input", self.input_shape), ("label", self.output_shape)):
+            if len(shape) > 1 or 0 in shape:
+                raise ValueError(
+                    f"One {name} must be a number or a vector that is not empty, but it has shape "
+                    f"{shape}. `update` takes one sample, and `fit` takes one sample a row."
+                )
+
+    @property
+    def inputs(self) -> int:
+        return math.prod(self.input_shape)
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.output_shape)
+
+    @classmethod
+    def agreed(
+        cls, known: Self | None, input_shape: Shape | int | None, output_shape: Shape | int | None
+    ) -> Self:
+        """The known layout if these shapes fit it, or else a first one."""
+        inputs, outputs = (
+            shape if shape is None else tuple(np.atleast_1d(shape).astype(int).tolist())
+            for shape in (input_shape, output_shape)
+        )
+        if known is None:
+            if inputs is None:
+                raise ValueError(
+                    "An empty learner must be told its shapes: "
+                    "`reserve(n, input_shape=(d,), output_shape=(m,))`, with `()` for a number."
+                )
+            return cls(inputs, outputs or ())
+        for name, given, held in (
+            ("inputs", inputs, known.input_shape),
+            ("labels", outputs, known.output_shape),
+        ):
+            # A number and a vector of one are the same sample.
+            if given is not None and (given or (1,)) != (held or (1,)):
+                raise ValueError(
+                    f"This learner's {name} have shape {held}, not {given}. Give one sample of "
+                    "that shape, or `fit` it afresh."
+                )
+        return known
+
+    def batch_shape(self, shape: Shape) -> Shape:
+        """The leading axes of an array of inputs."""
+        if not self.input_shape:
+            return shape
+        if shape[-1:] != self.input_shape:
+            raise ValueError(
+                f"The learner has {self.inputs} features, so `x` must have shape "
+                f"(..., {self.inputs}), not {shape}."
+            )
+        return shape[:-1]
+
+
+def training_data(
+    xs: Any, ys: Any, where: Any
+) -> tuple[Layout, Float[Array, "n d"], Float[Array, "n m"], Bool[Array, " n"]]:
+    """A training set as two matrices and a mask, with the layout that it came in."""
+    xs, ys = exact_floats(xs, "xs"), exact_floats(ys, "ys")
+    if xs.ndim not in (1, 2) or ys.ndim not in (1, 2):
+        raise ValueError(
+            f"`xs` must be (n,) or (n, d), and `ys` (n,) or (n, m), but they are {xs.shape} and "
+            f"{ys.shape}. Give one sample a row."
+        )
+    if len(xs) != len(ys):
+        raise ValueError(f"`xs` has {len(xs)} rows but `ys` has {len(ys)}. Give one label a row.")
+    if where is None:
+        where = np.ones(len(xs), bool)
+    where = jnp.asarray(where) if is_traced(where) else np.asarray(where)
+    if where.shape != (len(xs),) or where.dtype != bool:
+        raise ValueError(
+            f"`where` must hold one boolean a row, {len(xs)} in all, but it is {where.dtype} of "
+            f"shape {where.shape}."
+        )
+    layout = Layout(xs.shape[1:], ys.shape[1:])
+    xs, ys = xs.reshape(len(xs), layout.inputs), ys.reshape(len(ys), layout.outputs)
+    return layout, _checked(xs, where, "xs"), _checked(ys, where, "ys"), where  # pyright: ignore
+
+
+def _checked(rows: Any, where: Any, name: str) -> Any:
+    if is_traced((rows, where)):
+        return jnp.asarray(rows)
+    narrow = floats(np.where(where[:, None], rows, 0), name)
+    check_resolution(rows[where], name)
+    return narrow

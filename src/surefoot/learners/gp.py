@@ -1,0 +1,211 @@
+"""The exact Gaussian process."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optimistix as optx
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
+
+from surefoot._linalg import dot, root
+from surefoot._trees import jit, replace
+from surefoot.learners.base import Prediction
+from surefoot.learners.data import training_data
+from surefoot.learners.kernel import AbstractGaussianProcess
+
+_MOST_SAMPLES = 20_000
+
+
+class _Memory(NamedTuple):
+    """A slot that holds no sample has a row of the identity in `factor`."""
+
+    points: Float[Array, "d n"]
+    held: Bool[Array, " n"]
+    factor: Float[Array, "n n"]
+    """The lower Cholesky factor of the labels' covariance over σ²."""
+    whitened: Float[Array, "n m"]
+    """factor⁻¹ (labels − prior mean)."""
+    nugget: Float[Array, ""]
+    """What was added to the diagonal: the noise ratio, or the least that could be factorised."""
+
+
+class GaussianProcess(AbstractGaussianProcess):
+    """An exact Gaussian process with the kernel σ² exp(−d²/2ℓ²), for at most 20,000 samples.
+
+    `std` is that of the function, without the labels' noise. The outputs are independent.
+
+    Args:
+        length_scale: ℓ; one value, or one per input.
+        noise_std: of the labels.
+        signal_std: σ.
+        prior_mean: one value, or one per output.
+        beta: the bounds lie this many standard deviations from the mean.
+    """
+
+    def __init__(
+        self,
+        length_scale: Any = 1.0,
+        noise_std: Any = 0.1,
+        *,
+        signal_std: Any = 1.0,
+        prior_mean: Any = 0.0,
+        beta: Any = 2.0,
+    ) -> None:
+        self._set_prior(length_scale, noise_std, signal_std, prior_mean, beta)
+
+    @property
+    def effective_noise_std(self) -> Float[Array, ""]:
+        """`noise_std`, or the floor that rounding puts under it."""
+        if self.layout is None:
+            return self.noise_std
+        return self.signal_std * jnp.sqrt(self.memory.nugget)
+
+    @property
+    def log_likelihood(self) -> Float[Array, ""]:
+        """The log marginal likelihood of the samples, summed over the outputs."""
+        if self.layout is None:
+            return jnp.zeros(())
+        _, _, factor, whitened, _ = self.memory
+        each = jnp.log(self.signal_std) + math.log(2 * math.pi) / 2
+        volume = jnp.log(jnp.diagonal(factor)).sum() + self.count * each
+        return -jnp.sum((whitened / self.signal_std) ** 2) / 2 - self.layout.outputs * volume
+
+    def optimize(self, xs: Any, ys: Any, *, where: Any = None, noise: bool = True) -> Self:
+        """`fit`, with the ℓ, σ and (if `noise`) noise that maximise the marginal likelihood.
+
+        BFGS starts from the likeliest of this learner's values and a few that suit the data's
+        units. A single ℓ stays single, so give one per input if they differ in units.
+        """
+        _, *data = training_data(xs, ys, where)
+        return _optimize(self, *data, noise).fit(xs, ys, where=where)
+
+    def _least_nugget(self, capacity: int) -> Float[Array, ""]:
+        # Rounding disturbs the kernel matrix by about this much, so less noise means nothing.
+        rounding = 4 * math.sqrt(max(capacity, 256)) * jnp.finfo(self.noise_std.dtype).eps
+        return jnp.maximum(self._noise_ratio(), rounding)
+
+    def _empty(self, inputs: int, outputs: int, capacity: int) -> _Memory:
+        n = _checked(max(capacity, 1))
+        points, held, nugget = jnp.zeros((inputs, n)), jnp.zeros(n, bool), self._least_nugget(n)
+        return _Memory(points, held, jnp.eye(n), jnp.zeros((n, outputs)), nugget)
+
+    def _grow(self, capacity: int) -> _Memory:
+        points, held, factor, whitened, nugget = self.memory
+        n = _checked(max(capacity, len(held)))
+        more = (0, n - len(held))
+        factor = lax.dynamic_update_slice(jnp.eye(n), factor, (0, 0))
+        points, whitened = jnp.pad(points, ((0, 0), more)), jnp.pad(whitened, (more, (0, 0)))
+        return _Memory(points, jnp.pad(held, more), factor, whitened, nugget)
+
+    def _fit(self, xs: Array, ys: Array, where: Array) -> _Memory:
+        # The samples go first, since an update extends the factor downward.
+        order = jnp.argsort(~where, stable=True)
+        points, ys, held = xs[order].T, ys[order], where[order]
+        kernel = self._correlation(points[:, :, None], points[:, None]) * (held[:, None] & held)
+
+        factor, nugget = _factorise(kernel, held, self._least_nugget(len(xs)))
+        whitened = solve_triangular(factor, self._centred(ys) * held[:, None], lower=True)
+        fitted = replace(self, memory=_Memory(points, held, factor, whitened, nugget))
+        return fitted._grow(len(self.memory.held))
+
+    def _project(self, xs: Float[Array, "k d"]) -> Float[Array, "n k"]:
+        points, held, factor, _, _ = self.memory
+        kernel = self._correlation(points[:, :, None], xs.T[:, None]) * held[:, None]
+        return solve_triangular(factor, kernel, lower=True)
+
+    def _probe(self, x: Array) -> tuple[Prediction, Float[Array, " n"]]:
+        row = self._project(x[None])[:, 0]
+        mean = self.prior_mean + dot(row, self.memory.whitened)
+        std = self.signal_std * root(1 - dot(row, row))
+        return Prediction.gaussian(mean, std, self.beta), row
+
+    def _predict(self, x: Array) -> Prediction:
+        return self._probe(x)[0]
+
+    def _update(self, x: Array, y: Array) -> _Memory:
+        return self._absorb(x, y, jnp.array(True), None)
+
+    def _absorb(self, x: Array, y: Array, wanted: Array, hint: Array | None) -> _Memory:
+        points, held, factor, whitened, nugget = self.memory
+        row = self._probe(x)[1] if hint is None else hint
+        here = wanted & (jnp.arange(len(held)) == self.count)
+        pivot = jnp.sqrt(jnp.maximum(1 - dot(row, row), 0) + nugget)
+        surprise = (self._centred(y) - dot(row, whitened)) / pivot
+        old = lax.dynamic_index_in_dim(factor, self.count, keepdims=False)
+        row = jnp.where(wanted, jnp.where(here, pivot, row), old)
+        return _Memory(
+            jnp.where(here, x[:, None], points),
+            held | here,
+            lax.dynamic_update_index_in_dim(factor, row, self.count, 0),
+            jnp.where(here[:, None], surprise, whitened),
+            nugget,
+        )
+
+    def _input_range(self) -> tuple[Array, Array]:
+        points, held = self.memory.points, self.memory.held
+        return points.min(1, where=held, initial=jnp.inf), points.max(1, where=held, initial=-jnp.inf)
+
+
+def _checked(capacity: int) -> int:
+    if capacity > _MOST_SAMPLES:
+        raise ValueError(
+            f"An exact Gaussian process holds at most {_MOST_SAMPLES:,} samples, and this one needs "
+            f"room for {capacity:,}. Use `SparseGaussianProcess`, or fewer samples."
+        )
+    return capacity
+
+
+def _cholesky(kernel: Array, held: Array, nugget: Array) -> Array:
+    return lax.linalg.cholesky(kernel + jnp.diag(jnp.where(held, nugget, 1)), symmetrize_input=False)
+
+
+@jax.custom_jvp
+def _factorise(kernel: Array, held: Array, nugget: Array) -> tuple[Array, Array]:
+    """The factor and its nugget, which must grow where many inputs nearly coincide."""
+    return lax.while_loop(
+        lambda state: jnp.isnan(state[0][-1, -1]) & (state[1] < 1),
+        lambda state: (_cholesky(kernel, held, 4 * state[1]), 4 * state[1]),
+        (_cholesky(kernel, held, nugget), nugget),
+    )
+
+
+@_factorise.defjvp
+def _factorise_jvp(primals: tuple, tangents: tuple) -> tuple:
+    kernel, held, nugget = primals
+    raised = lax.stop_gradient(_factorise(*lax.stop_gradient(primals))[1] / nugget)
+    return jax.jvp(
+        lambda kernel, nugget: (_cholesky(kernel, held, raised * nugget), raised * nugget),
+        (kernel, nugget),
+        (tangents[0], tangents[2]),
+    )
+
+
+@jit
+def _optimize(gp: Any, xs: Array, ys: Array, where: Array, noise: bool) -> Any:
+    """The learner with its likeliest hyperparameters, searched over their logs."""
+
+    def candidate(logs: tuple[Array, Array, Array]) -> Any:
+        length, signal, noise_std = map(jnp.exp, logs)
+        noise_std = noise_std if noise else gp.noise_std
+        return replace(gp, length_scale=length, signal_std=signal, noise_std=noise_std)
+
+    def loss(logs: tuple[Array, Array, Array], _: None = None) -> Array:
+        likelihood = candidate(logs)._cleared().fit(xs, ys, where=where).log_likelihood
+        return jnp.nan_to_num(-likelihood / jnp.maximum(where.sum(), 1), nan=jnp.inf)
+
+    spread = xs.std(0, where=where[:, None])
+    spread = spread if gp.length_scale.size > 1 else spread.max().reshape(gp.length_scale.shape)
+    spread = jnp.where(spread > 0, spread, gp.length_scale)
+    size = jnp.sqrt(jnp.mean(gp._centred(ys) ** 2, where=where[:, None]))
+    scatter = ys.std(0, where=where[:, None]).mean()
+    size, scatter = jnp.where(size > 0, size, 1), jnp.where(scatter > 0, scatter, 1)
+    starts = [(gp.length_scale, gp.signal_std, jnp.maximum(gp.noise_std, 1e-3 * gp.signal_std))]
+    starts += [(a * spread, size, b * scatter) for a in (0.1, 0.3, 1, 3) for b in (0.1, 0.5)]
+    logs = jax.tree.map(lambda *values: jnp.log(jnp.stack(values)), *starts)
+    best = jnp.argmin(lax.map(loss, logs))
+    start = jax.tree.map(lambda values: values[best], logs)
+    solver = optx.BestSoFarMinimiser(optx.BFGS(rtol=1e-4, atol=1e-4))
+    return candidate(optx.minimise(loss, solver, start, max_steps=200, throw=False).value)

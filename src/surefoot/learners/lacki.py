@@ -1,0 +1,272 @@
+"""Lazily adapted constant kinky inference (Calliess, Roberts, Rasmussen and Maciejowski)."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from surefoot._inputs import per_axis, setting
+from surefoot._trees import as_pytree, is_traced, replace
+from surefoot._xla import rarely, sequential
+from surefoot.learners.base import AbstractOnlineLearner, Prediction
+from surefoot.learners.blocks import Blocks, block_size
+from surefoot.learners.distance import Distance, Norm
+from surefoot.status import Status, keep_first
+
+
+def _rounding(value: Array) -> Array:
+    """The error that rounding alone may have left in a value: two to four ulps."""
+    return 2 * jnp.finfo(value.dtype).eps * jnp.abs(value)
+
+
+class _Ceilings(eqx.Module):
+    """yᵢ + L d, whose least is u, and the same for −y, whose least is −l."""
+
+    lipschitz: Float[Array, " m"]
+
+    def __call__(self, distance: Array, labels: Sequence[Array], *, box: bool) -> list[Array]:
+        m = len(self.lipschitz)
+        return [label + self.lipschitz[k % m] * distance for k, label in enumerate(labels)]
+
+
+class _Slopes(eqx.Module):
+    """−(|y − yᵢ| − λ) / d for each output, and last a score below 0 for a clash at d = 0."""
+
+    y: Float[Array, " m"]
+    allowance: Float[Array, " m"]
+
+    def __call__(self, distance: Array, labels: Sequence[Array], *, box: bool) -> list[Array]:
+        m, apart = len(self.y), distance > 0
+        slopes, clash = [], jnp.zeros(distance.shape, bool)
+        for j in range(m):
+            up, down = labels[j], labels[m + j]
+            rise = jnp.maximum(self.y[j] - up - _rounding(up), -self.y[j] - down - _rounding(down))
+            excess = rise - _rounding(self.y[j]) - self.allowance[j]
+            touching = jnp.where(excess > 0, -jnp.inf, 0) if box else 0
+            slopes.append(jnp.where(apart, -excess / jnp.where(apart, distance, 1), touching))
+            clash |= ~apart & (excess > 0)
+        return [*slopes, -clash.astype(distance.dtype)]
+
+
+class _Memory(NamedTuple):
+    blocks: Blocks
+    slope: Float[Array, " m"]
+    """The greater of the prior constant and the steepest slope in the data."""
+    largest: Float[Array, " m"]
+    """The largest label in size, which sets the scale of rounding errors."""
+    clash: Bool[Array, ""]
+    """Whether some samples fit no function at all, whatever its constant."""
+
+
+class _Envelope(NamedTuple):
+    lower: Float[Array, " m"]
+    upper: Float[Array, " m"]
+    home: Int[Array, ""]
+
+
+class LACKI(AbstractOnlineLearner):
+    """Lipschitz interpolation with a constant that it learns.
+
+    With λ = 2 `noise_bound` + `slack`, and for each output:
+
+        L = max (|yᵢ − yⱼ| − λ) / d(sᵢ, sⱼ)^p      u = min yᵢ + L d(x, sᵢ)^p
+        bounds = [l − λ/2, u + λ/2]                l = max yᵢ − L d(x, sᵢ)^p
+
+    The mean is the middle of the bounds. They are guaranteed only under a true prior constant,
+    since an estimate of L approaches the true one from below.
+
+    Args:
+        noise_bound: the most that a label can be wrong by; one value, or one per output.
+        slack: the paper's q, which makes L less eager to grow.
+        lipschitz: a prior constant, and a floor on L.
+        adapt: whether L may grow past the prior. False is plain Lipschitz interpolation.
+        norm: "max", 1 or 2.
+        weights: multiplies each axis of the input, before the norm.
+        metric: a pseudo-metric `(x, s) -> distance` to use in place of the norm.
+        exponent: the Hölder exponent p, in (0, 1].
+        prior_bounds: a `(lower, upper)` that the function never leaves.
+    """
+
+    noise_bound: Float[Array, "*m"]
+    slack: Float[Array, "*m"]
+    prior_lipschitz: Float[Array, "*m"] | None
+    prior_bounds: tuple[Float[Array, "*m"], Float[Array, "*m"]] | None
+    distance: Distance
+    adapt: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        noise_bound: Any,
+        *,
+        slack: Any = 0.0,
+        lipschitz: Any = None,
+        adapt: bool = True,
+        norm: Norm = "max",
+        weights: Any = None,
+        metric: Callable[[Array, Array], Array] | None = None,
+        exponent: Any = None,
+        prior_bounds: tuple[Any, Any] | None = None,
+    ) -> None:
+        norm = "max" if norm == math.inf else norm
+        if norm not in ("max", 1, 2):
+            raise ValueError(f'`norm` must be "max", 1 or 2, not {norm!r}.')
+        if metric is not None and (weights is not None or norm != "max"):
+            raise ValueError("`metric` replaces `norm` and `weights`. Give one or the other.")
+        if lipschitz is None and not adapt:
+            raise ValueError("`adapt=False` fixes the constant, so it needs `lipschitz`.")
+        self.noise_bound = setting(noise_bound, "noise_bound", at_least=0, ndim=1)
+        self.slack = setting(slack, "slack", at_least=0, ndim=1)
+        self.prior_lipschitz = (
+            None if lipschitz is None else setting(lipschitz, "lipschitz", at_least=0, ndim=1)
+        )
+        self.prior_bounds = None if prior_bounds is None else _interval(prior_bounds)
+        self.distance = Distance(
+            norm,
+            None if weights is None else setting(weights, "weights", at_least=0, ndim=1),
+            None if metric is None else as_pytree(metric, "metric"),
+            None if exponent is None else setting(exponent, "exponent", above=0, at_most=1),
+        )
+        self.adapt = adapt
+
+    @property
+    def lipschitz(self) -> Float[Array, "*m"]:
+        """The constant in use, shaped like a label."""
+        if self.layout is None:
+            return jnp.zeros(()) if self.prior_lipschitz is None else self.prior_lipschitz
+        constant = self._constant()
+        return constant if self.layout.output_shape else constant[..., 0]
+
+    @property
+    def guaranteed(self) -> Bool[Array, ""]:
+        """True with a prior constant, until the data contradict it or the noise bound."""
+        if self.prior_lipschitz is None or self.layout is None:
+            return jnp.array(self.prior_lipschitz is not None)
+        return ~(self.memory.clash | self._too_steep())
+
+    @property
+    def status(self) -> Int[Array, ""]:
+        """Also `CONTRADICTED`, once no function that the settings allow fits the samples."""
+        if self.layout is None:
+            return super().status
+        contradicted = self.memory.clash if self.adapt else self.memory.clash | self._too_steep()
+        return keep_first(super().status, contradicted, Status.CONTRADICTED)
+
+    def _too_steep(self) -> Bool[Array, ""]:
+        return (self.memory.slope > self._prior_constant()).any(-1)
+
+    def _prior_constant(self) -> Array:
+        # Written to broadcast against the memory of a batch of learners too.
+        prior, slope = self.prior_lipschitz, self.memory.slope
+        assert prior is not None
+        return jnp.broadcast_to(prior[..., None] if prior.ndim < slope.ndim else prior, slope.shape)
+
+    def _constant(self) -> Float[Array, " m"]:
+        return self.memory.slope if self.adapt else self._prior_constant()
+
+    def _allowance(self) -> Float[Array, " m"]:
+        """λ."""
+        return jnp.broadcast_to(2 * self.noise_bound + self.slack, self.memory.slope.shape)
+
+    def _distance(self) -> Distance:
+        assert self.layout is not None
+        weights = self.distance.weights
+        if weights is not None:
+            weights = per_axis(weights, self.layout.inputs, "weights", "input")
+        return replace(self.distance, weights=weights, input_shape=self.layout.input_shape)
+
+    def _empty(self, inputs: int, outputs: int, capacity: int) -> _Memory:
+        per_axis(self.noise_bound, outputs, "noise_bound", "output")
+        per_axis(self.slack, outputs, "slack", "output")
+        for bound in self.prior_bounds or ():
+            per_axis(bound, outputs, "prior_bounds", "output")
+        floor = jnp.zeros(()) if self.prior_lipschitz is None else self.prior_lipschitz
+        floor = per_axis(floor, outputs, "lipschitz", "output")
+        blocks = Blocks.empty(inputs, outputs, capacity)
+        return _Memory(blocks, floor, jnp.zeros(outputs), jnp.array(False))
+
+    def _grow(self, capacity: int) -> _Memory:
+        blocks = self.memory.blocks
+        if block_size(capacity) <= 2 * blocks.size:
+            return self.memory._replace(blocks=blocks.padded(capacity))
+        larger = self._empty(blocks.inputs, len(self.memory.slope), capacity)
+        return replace(self, memory=larger)._fit(*blocks.samples())
+
+    def _envelope(self, x: Array, constant: Array) -> _Envelope:
+        m = len(constant)
+        start = [jnp.asarray(jnp.inf, x.dtype)] * (2 * m)
+        least, home = self.memory.blocks.search(
+            x, self._distance(), _Ceilings(constant), start, jnp.array(True)
+        )
+        return _Envelope(-jnp.stack(least[m:]), jnp.stack(least[:m]), home)
+
+    def _bounded(self, lower: Array, upper: Array) -> Prediction:
+        if self.prior_bounds is None:
+            lower, upper = jnp.asarray(lower), jnp.asarray(upper)
+        else:
+            lower, upper = jnp.clip(lower, *self.prior_bounds), jnp.clip(upper, *self.prior_bounds)
+        finite = jnp.isfinite(lower) & jnp.isfinite(upper)
+        middle = jnp.where(finite, lower, 0) / 2 + jnp.where(finite, upper, 0) / 2
+        return Prediction(jnp.where(finite, middle, jnp.clip(0, lower, upper)), lower, upper)
+
+    def _prior(self) -> Prediction:
+        return self._bounded(jnp.array(-jnp.inf), jnp.array(jnp.inf))
+
+    def _probe(self, x: Array) -> tuple[Prediction, _Envelope | None]:
+        envelope = lower, upper, _ = self._envelope(x, self._constant())
+        # Rounding in the labels and in L d must not cost the guarantee.
+        reach = jnp.where(jnp.isfinite(upper - lower), upper - lower, 0)
+        margin = self._allowance() / 2 + 2 * lax.stop_gradient(
+            _rounding(self.memory.largest) + _rounding(reach)
+        )
+        margin = jnp.where(jnp.isfinite(x).all(), margin, jnp.nan)
+        return self._bounded(lower - margin, upper + margin), envelope
+
+    def _predict(self, x: Array) -> Prediction:
+        return self._probe(x)[0]
+
+    def _predict_many(self, xs: Array) -> Prediction:
+        return sequential(lambda: lax.map(self._predict, xs))
+
+    def _update(self, x: Array, y: Array) -> _Memory:
+        return self._absorb(x, y, jnp.array(True), None)
+
+    def _absorb(self, x: Array, y: Array, wanted: Array, hint: _Envelope | None) -> _Memory:
+        blocks, slope, largest, clash = self.memory
+        lower, upper, home = self._envelope(x, self._constant()) if hint is None else hint
+        distance, allowance = self._distance(), self._allowance()
+        # Writing before the search below reads lets XLA update the blocks in place.
+        blocks = blocks.add(jnp.concatenate([x, y]), home, wanted, distance)
+        # Only a label outside [l − λ, u + λ] can steepen the slope, and that is rare.
+        outside = wanted & ((y - allowance > upper) | (y + allowance < lower)).any()
+
+        def steepen() -> tuple[Array, Array]:
+            start = [*(-slope[j] for j in range(len(y))), jnp.zeros((), x.dtype)]
+            least, _ = blocks.search(x, distance, _Slopes(y, allowance), start, outside)
+            return -jnp.stack(least[:-1]), least[-1] < 0
+
+        slope, clashes = lax.cond(outside, steepen, lambda: (slope, jnp.array(False)))
+        if self.prior_bounds is not None:
+            low, high = self.prior_bounds
+            error = allowance / 2 + _rounding(y)
+            clashes |= wanted & ((y + error < low) | (y - error > high)).any()
+        largest = jnp.maximum(largest, jnp.where(wanted, jnp.abs(lax.stop_gradient(y)), 0))
+        return _Memory(blocks, slope, largest, clash | clashes)
+
+    def _input_range(self) -> tuple[Array, Array]:
+        blocks = self.memory.blocks
+        least = blocks.boxes.min(1).reshape(2, -1)[:, : blocks.inputs]
+        return least[0], -least[1]
+
+
+def _interval(bounds: Any) -> tuple[Array, Array]:
+    if not isinstance(bounds, Sequence | np.ndarray | Array) or len(bounds) != 2:
+        raise ValueError(f"`prior_bounds` must be a pair (lower, upper), not {bounds!r}.")
+    low, high = (setting(bound, "prior_bounds", ndim=1, infinite=True) for bound in bounds)
+    if not is_traced((low, high)) and np.greater(low, high).any():
+        raise ValueError(f"`prior_bounds` must be (lower, upper), but {low} exceeds {high}.")
+    return low, high

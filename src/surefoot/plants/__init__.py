@@ -1,0 +1,1 @@
+"""Dynamics: nominal models, and the true systems around them."""

@@ -1,0 +1,91 @@
+"""Nominal models: the part of the dynamics that a controller knows."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxtyping import Array, Float
+
+from surefoot._inputs import setting
+from surefoot._linalg import matrix, solve, times, vector
+from surefoot._trees import as_pytree
+
+
+class AbstractModel(eqx.Module):
+    """Dynamics with a slot for a residual d. Of any order."""
+
+    @abc.abstractmethod
+    def vector_field(
+        self, x: Float[Array, " state"], u: Float[Array, " input"], d: Float[Array, " m"]
+    ) -> Float[Array, " state"]:
+        """ẋ, under the input `u` and the residual `d`."""
+
+    @abc.abstractmethod
+    def residual_size(self, x: Float[Array, " state"]) -> int:
+        """m, for a state like `x`."""
+
+
+class AbstractSecondOrderModel(AbstractModel):
+    """A model of n degrees of freedom, whose state is x = [q, q̇] and whose residual is (n,)."""
+
+    @abc.abstractmethod
+    def acceleration(
+        self, x: Float[Array, " 2*n"], u: Float[Array, " input"], d: Float[Array, " n"]
+    ) -> Float[Array, " n"]:
+        """q̈, under the input `u` and the residual `d`."""
+
+    @abc.abstractmethod
+    def input_for(
+        self, x: Float[Array, " 2*n"], acceleration: Float[Array, " n"], d: Float[Array, " n"]
+    ) -> Float[Array, " input"]:
+        """The input that gives this acceleration if the residual is `d`."""
+
+    def vector_field(self, x: Array, u: Array, d: Array) -> Array:
+        return jnp.concatenate([x[len(d) :], self.acceleration(x, u, d)])
+
+    def residual_size(self, x: Array) -> int:
+        if len(x) % 2:
+            raise ValueError(
+                f"A second-order state is [positions, velocities], but this one has {len(x)} "
+                "entries. Give a velocity for each position."
+            )
+        return len(x) // 2
+
+
+class ControlAffine(AbstractSecondOrderModel):
+    """q̈ = a(x) + b(x) u + d. The default is a double integrator.
+
+    Args:
+        drift: a, as a function of the state or a constant.
+        gain: b, likewise: a number, a diagonal, or an (n, inputs) matrix.
+    """
+
+    drift: Callable[[Array], Any] | Array
+    gain: Callable[[Array], Any] | Array
+
+    def __init__(self, drift: Any = 0.0, gain: Any = 1.0) -> None:
+        self.drift = function_or_constant(drift, "drift", ndim=1)
+        self.gain = function_or_constant(gain, "gain", ndim=2)
+
+    def acceleration(self, x: Array, u: Array, d: Array) -> Array:
+        drift, gain = self._terms(x)
+        return drift + times(gain, u) + d
+
+    def input_for(self, x: Array, acceleration: Array, d: Array) -> Array:
+        drift, gain = self._terms(x)
+        return solve(gain, acceleration - drift - d)
+
+    def _terms(self, x: Array) -> tuple[Array, Array]:
+        n = len(x) // 2
+        return vector(value_of(self.drift, x), n, "drift"), matrix(value_of(self.gain, x), n, "gain")
+
+
+def function_or_constant(term: Any, name: str, *, ndim: int) -> Callable[..., Any] | Array:
+    return as_pytree(term, name) if callable(term) else setting(term, name, ndim=ndim)
+
+
+def value_of(term: Callable[..., Any] | Array, *args: Array) -> Any:
+    return term(*args) if callable(term) else term

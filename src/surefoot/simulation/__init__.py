@@ -1,0 +1,1 @@
+"""Closed-loop runs, Monte Carlo studies and their statistics."""
