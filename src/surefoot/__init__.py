@@ -1,5 +1,6 @@
 """Learning-based control in JAX: any learner, in any controller, on any plant."""
 
+from surefoot import theory
 from surefoot.controllers.adaptation import AbstractAdaptiveLaw
 from surefoot.controllers.base import AbstractController, Action, Observation
 from surefoot.controllers.mrac import MRAC
@@ -7,12 +8,49 @@ from surefoot.controllers.rbf import RBFNetwork
 from surefoot.controllers.references import AbstractReference, ReferenceModel, Target, Trajectory
 from surefoot.learners.base import AbstractLearner, AbstractOnlineLearner, Prediction
 from surefoot.learners.baselines import KnownFunction, LastLabel
+from surefoot.learners.gp import GaussianProcess
 from surefoot.learners.lacki import LACKI
+from surefoot.learners.linear import LinearModel
+from surefoot.learners.sparse_gp import SparseGaussianProcess
 from surefoot.plants.models import AbstractModel, AbstractSecondOrderModel, ControlAffine
 from surefoot.plants.plant import Plant
 from surefoot.simulation.monte_carlo import monte_carlo
 from surefoot.simulation.rollout import Metrics, Rollout, Sample, rollout
+from surefoot.simulation.statistics import Estimate, quantile, rate
 from surefoot.status import Status
-from surefoot.learners.gp import GaussianProcess
-from surefoot.learners.linear import LinearModel
-from surefoot.learners.sparse_gp import SparseGaussianProcess
+
+__all__ = [
+    "LACKI",
+    "MRAC",
+    "AbstractAdaptiveLaw",
+    "AbstractController",
+    "AbstractLearner",
+    "AbstractModel",
+    "AbstractOnlineLearner",
+    "AbstractReference",
+    "AbstractSecondOrderModel",
+    "Action",
+    "ControlAffine",
+    "Estimate",
+    "GaussianProcess",
+    "KnownFunction",
+    "LastLabel",
+    "LinearModel",
+    "Metrics",
+    "Observation",
+    "Plant",
+    "Prediction",
+    "RBFNetwork",
+    "ReferenceModel",
+    "Rollout",
+    "Sample",
+    "SparseGaussianProcess",
+    "Status",
+    "Target",
+    "Trajectory",
+    "monte_carlo",
+    "quantile",
+    "rate",
+    "rollout",
+    "theory",
+]

@@ -11,7 +11,9 @@ def vector(value: Any, n: int, name: str) -> Float[Array, " n"]:
     """One entry for each of `n` axes. A number serves for all."""
     array = jnp.asarray(value, float)
     if array.shape not in ((), (n,)):
-        raise ValueError(f"`{name}` must give a number or shape ({n},), but it gives {array.shape}.")
+        raise ValueError(
+            f"`{name}` must give a number or shape ({n},), but it gives {array.shape}."
+        )
     return jnp.broadcast_to(array, (n,))
 
 

@@ -103,8 +103,6 @@ def _fits_one_kernel(jaxpr: Any) -> bool:
         name = equation.primitive.name
         if name in _INLINE_IF_SMALL:
             arrays = [variable.aval for variable in (*equation.invars, *equation.outvars)]
-            import os
-            if os.environ.get("DOT"): return True
             return all(a.size <= _SMALL or a.dtype.kind == "i" for a in arrays)
         return name in _INLINE and all(map(_fits_one_kernel, jaxprs_in_params(equation.params)))
 

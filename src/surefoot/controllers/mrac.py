@@ -4,12 +4,11 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from surefoot._inputs import setting
 from surefoot._linalg import dense, dot, matrix, times
-from surefoot._trees import is_traced, replace
+from surefoot._trees import replace
 from surefoot.controllers.adaptation import AbstractAdaptiveLaw, Element, Estimator, check_element
 from surefoot.controllers.base import AbstractController, Action, Observation
 from surefoot.plants.models import AbstractModel, AbstractSecondOrderModel

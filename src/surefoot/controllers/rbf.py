@@ -44,7 +44,9 @@ class RBFNetwork(AbstractAdaptiveLaw):
             )
         if self.weights is not None:
             return self
-        return replace(self, bias=jnp.zeros(outputs), weights=jnp.zeros((outputs, len(self.centres))))
+        return replace(
+            self, bias=jnp.zeros(outputs), weights=jnp.zeros((outputs, len(self.centres)))
+        )
 
     def _features(self, x: Array) -> Float[Array, " k"]:
         scale = 1 / per_axis(self.length_scale, len(x), "length_scale", "input")

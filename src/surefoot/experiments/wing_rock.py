@@ -8,13 +8,15 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 import surefoot as sf
+from surefoot.experiments.latency import Latency, replay
 
 DT = 0.005
 DURATION = 50.0
 TRIALS = 555
+TIMED_TRIALS = 3
 _COMMANDS = ((15.0, 2.0), (25.0, -3.0), (35.0, 3.0), (45.0, -2.0))
 """When each two-second roll command starts, and its size."""
 
@@ -28,7 +30,7 @@ class Conditions(NamedTuple):
 
     @classmethod
     def draw(cls, key: PRNGKeyArray) -> "Conditions":
-        unit = jax.random.uniform(key, (4,))
+        unit = jax.random.uniform(jax.random.fold_in(key, 0), (4,))
         return cls(7 * unit[:2], 2 * unit[2], 0.05 + 1.95 * unit[3])
 
 
@@ -73,8 +75,7 @@ def fly(
     key: PRNGKeyArray, controller: str, duration: float = DURATION, record: Any = None
 ) -> sf.Rollout:
     """One trial. The key alone sets the conditions and the noise, for every controller alike."""
-    draw, noise = jax.random.split(key)
-    conditions = Conditions.draw(draw)
+    conditions = Conditions.draw(key)
     residual = functools.partial(_residual, conditions.scale)
     return sf.rollout(
         sf.Plant(sf.ControlAffine(), residual, process_noise=0.01),
@@ -83,7 +84,7 @@ def fly(
         conditions.x0,
         dt=DT,
         duration=duration,
-        key=noise,
+        key=jax.random.fold_in(key, 1),
         solver=diffrax.Euler(),
         record=record,
     )
@@ -98,3 +99,33 @@ def trial(controller: str, duration: float = DURATION) -> Callable[[PRNGKeyArray
         return result.metrics, result.status
 
     return scores
+
+
+class Outcome(NamedTuple):
+    """One controller's part of the study."""
+
+    metrics: sf.Metrics
+    status: Int[Array, " trials"]
+    first_flight: sf.Sample
+    latencies: list[Latency]
+    """For the first few trials. PD control has nothing to time."""
+
+
+def study(
+    controller: str,
+    trials: int = TRIALS,
+    *,
+    seed: int = 0,
+    duration: float = DURATION,
+    progress: Callable[[int], object] | bool = False,
+) -> Outcome:
+    """Run the trials, then fly the first few again to record and time them."""
+    key = jax.random.key(seed)
+    metrics, status = sf.monte_carlo(
+        trial(controller, duration), trials, key=key, progress=progress
+    )
+    keys = [jax.random.fold_in(key, i) for i in range(min(trials, TIMED_TRIALS))]
+    flights = [fly(k, controller, duration, sf.Sample._fields).trace for k in keys]
+    elements = [CONTROLLERS[controller](Conditions.draw(k)) for k in keys]
+    latencies = [] if elements[0] is None else replay(elements, flights, DT)
+    return Outcome(metrics, status, flights[0], latencies)

@@ -182,7 +182,10 @@ class AbstractOnlineLearner(AbstractLearner):
         return replace(fitted, _limit=None if room is None else fitted.count + room)
 
     def reserve(
-        self, n: int, input_shape: Shape | int | None = None, output_shape: Shape | int | None = None
+        self,
+        n: int,
+        input_shape: Shape | int | None = None,
+        output_shape: Shape | int | None = None,
     ) -> Self:
         """Make room for `n` more samples and fix every shape, so that `update` can be traced.
 

@@ -164,10 +164,14 @@ def _visit(
     # One integer a block orders them by gap, with the block's index in the low bits.
     index = jnp.arange(len(gap), dtype=jnp.int32)
     mask = 2 ** (len(gap) - 1).bit_length() - 1
-    keys = jnp.where(index < blocks.used, gap.astype(jnp.float32).view(jnp.int32) & ~mask | index, _NONE)
+    keys = jnp.where(
+        index < blocks.used, gap.astype(jnp.float32).view(jnp.int32) & ~mask | index, _NONE
+    )
     slots = jnp.arange(blocks.size, dtype=jnp.int32)
 
-    def read(carry: tuple[Array, list[Array], list[Array]]) -> tuple[Array, list[Array], list[Array]]:
+    def read(
+        carry: tuple[Array, list[Array], list[Array]],
+    ) -> tuple[Array, list[Array], list[Array]]:
         key, best, winners = carry
         block = key & mask
         held = slots < _at(blocks.counts, block)

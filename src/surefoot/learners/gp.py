@@ -146,7 +146,9 @@ class GaussianProcess(AbstractGaussianProcess):
 
     def _input_range(self) -> tuple[Array, Array]:
         points, held = self.memory.points, self.memory.held
-        return points.min(1, where=held, initial=jnp.inf), points.max(1, where=held, initial=-jnp.inf)
+        return points.min(1, where=held, initial=jnp.inf), points.max(
+            1, where=held, initial=-jnp.inf
+        )
 
 
 def _checked(capacity: int) -> int:
@@ -159,7 +161,9 @@ def _checked(capacity: int) -> int:
 
 
 def _cholesky(kernel: Array, held: Array, nugget: Array) -> Array:
-    return lax.linalg.cholesky(kernel + jnp.diag(jnp.where(held, nugget, 1)), symmetrize_input=False)
+    return lax.linalg.cholesky(
+        kernel + jnp.diag(jnp.where(held, nugget, 1)), symmetrize_input=False
+    )
 
 
 @jax.custom_jvp

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._inputs import per_axis, setting
 from surefoot._trees import as_pytree, is_traced, replace
-from surefoot._xla import rarely, sequential
+from surefoot._xla import sequential
 from surefoot.learners.base import AbstractOnlineLearner, Prediction
 from surefoot.learners.blocks import Blocks, block_size
 from surefoot.learners.distance import Distance, Norm

@@ -1,11 +1,13 @@
 """The budgeted online Gaussian process of Csató and Opper, in a form that holds in float32.
 
-Their recursion for α, C and Q = K⁻¹ loses positive definiteness, even in float64. Here W, with
-WᵀW = K⁻¹, whitens the kernel into features φ(x) = W k(x), whose weights have the prior N(0, I). A
-sample is then a Kalman update of the weights, and a point is dropped by a reflection that turns
-all that it alone contributes onto one weight, which is forgotten.
+Their recursion for α, C and Q = K⁻¹ loses positive definiteness even in float64, and in float32 so
+does any explicit inverse of K or of its root. Here a Cholesky factor K = UᵀU whitens the kernel into
+features φ(x) = U⁻ᵀ k(x), whose weights have the prior N(0, I). A sample is a Kalman update of the
+weights. To drop a point, rotations turn all that it alone contributes onto the last weight, which
+is then forgotten. Solves and rotations are backward stable, so errors do not compound.
 """
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -14,28 +16,39 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._inputs import setting, whole
-from surefoot._linalg import dot, root
+from surefoot._linalg import root
 from surefoot._xla import rarely
 from surefoot.learners.base import Prediction
 from surefoot.learners.kernel import AbstractGaussianProcess
+from surefoot.learners.triangular import (
+    STRIP,
+    rotations,
+    solve_transposed,
+    solve_upper,
+    sweep,
+    vecmat,
+)
 
 _LARGEST_BUDGET = 5000
 
 
 class _Memory(NamedTuple):
-    """One slot more than the budget, so a point can join before one leaves.
+    """The basis, oldest first, with slots to spare so that a point can join before one leaves.
 
-    A free slot has zeros in `whitener`, and its weight has the prior.
+    A free slot has a row of the identity in both matrices.
     """
 
+    size: Int[Array, ""]
     points: Float[Array, "d slots"]
-    joined: Int[Array, " slots"]
-    """The count when each point joined, or −1 for a free slot."""
-    whitener: Float[Array, "slots slots"]
+    factor: Float[Array, "slots slots"]
     precision: Float[Array, " slots"]
-    """The diagonal of K⁻¹."""
+    """The diagonal of K⁻¹, which serves only to choose the point to drop."""
     mean: Float[Array, "m slots"]
     covariance: Float[Array, "slots slots"]
+
+    @property
+    def slots(self) -> Int[Array, " slots"]:
+        return jnp.arange(len(self.precision))
 
 
 class _Projection(NamedTuple):
@@ -87,21 +100,22 @@ class SparseGaussianProcess(AbstractGaussianProcess):
     @property
     def basis_size(self) -> Int[Array, ""]:
         """How many inputs are kept."""
-        return jnp.int32(0) if self.layout is None else (self.memory.joined >= 0).sum(-1)
+        return jnp.int32(0) if self.layout is None else self.memory.size
 
     def _empty(self, inputs: int, outputs: int, capacity: int) -> _Memory:
-        n = self.budget + 1
-        free, zeros = jnp.full(n, -1, jnp.int32), jnp.zeros
-        return _Memory(zeros((inputs, n)), free, zeros((n, n)), zeros(n), zeros((outputs, n)), jnp.eye(n))
+        n = STRIP * (self.budget // STRIP + 1)
+        points, mean = jnp.zeros((inputs, n)), jnp.zeros((outputs, n))
+        return _Memory(jnp.int32(0), points, jnp.eye(n), jnp.zeros(n), mean, jnp.eye(n))
 
     def _probe(self, x: Array) -> tuple[Prediction, _Projection]:
         memory = self.memory
-        features = dot(memory.whitener, self._correlation(memory.points, x))
-        spread = dot(memory.covariance, features)
-        novelty = jnp.maximum(1 - dot(features, features), 0)
-        std = self.signal_std * root(novelty + dot(features, spread))
-        prediction = Prediction.gaussian(self.prior_mean + dot(memory.mean, features), std, self.beta)
-        return prediction, _Projection(features, spread, novelty)
+        kernel = jnp.where(memory.slots < memory.size, self._correlation(memory.points, x), 0)
+        features = solve_transposed(memory.factor, kernel)
+        spread = vecmat(features, memory.covariance)
+        novelty = jnp.maximum(1 - _inner(features, features), 0)
+        mean = self.prior_mean + _inner(memory.mean, features)
+        std = self.signal_std * root(novelty + _inner(features, spread))
+        return Prediction.gaussian(mean, std, self.beta), _Projection(features, spread, novelty)
 
     def _predict(self, x: Array) -> Prediction:
         return self._probe(x)[0]
@@ -112,83 +126,106 @@ class SparseGaussianProcess(AbstractGaussianProcess):
     def _absorb(self, x: Array, y: Array, wanted: Array, hint: _Projection | None) -> _Memory:
         projection = self._probe(x)[1] if hint is None else hint
         novel = wanted & (projection.novelty > jnp.maximum(self.tolerance, _jitter(x)))
-        memory, projection, _, _ = rarely(novel, _join, (self.memory, projection, x, self.count))
+        memory, projection, _ = rarely(novel, _join, (self.memory, projection, x))
 
         features, spread, novelty = projection
-        variance = self._noise_ratio() + _jitter(x) + novelty + jnp.abs(dot(features, spread))
+        variance = self._noise_ratio() + _jitter(x) + novelty + jnp.abs(_inner(features, spread))
         gain = jnp.where(wanted, lax.rsqrt(variance), 0) * spread
-        surprise = (self._centred(y) - dot(memory.mean, features)) * lax.rsqrt(variance)
+        surprise = (self._centred(y) - _inner(memory.mean, features)) * lax.rsqrt(variance)
         memory = memory._replace(
             mean=memory.mean + surprise[:, None] * gain,
             covariance=memory.covariance - gain[:, None] * gain,
         )
 
-        leave = _drop_oldest if self.drop == "oldest" else _drop_least_informative
-        return rarely((memory.joined >= 0).all(), leave, memory)
+        over, slot = memory.size > self.budget, jnp.int32(0)
+        if self.drop == "least_informative":
+            memory, slot = rarely(over, _least_informative, (memory, slot))
+            newest = over & (slot == self.budget)
+            memory, over = rarely(newest, _drop_newest, memory), over & ~newest
+        return rarely(over, _drop, (memory, slot))[0]
 
     def _input_range(self) -> tuple[Array, Array]:
-        points, held = self.memory.points, self.memory.joined >= 0
-        return points.min(1, where=held, initial=jnp.inf), points.max(1, where=held, initial=-jnp.inf)
+        points, held = self.memory.points, self.memory.slots < self.memory.size
+        return points.min(1, where=held, initial=jnp.inf), points.max(
+            1, where=held, initial=-jnp.inf
+        )
 
 
 def _jitter(like: Array) -> float:
-    """Added to the diagonal of K, which bounds W and so the rounding in the features."""
-    import os
-    return float(os.environ.get("J", 100)) * float(jnp.finfo(like.dtype).eps)
+    """Added to the diagonal of K, so that rounding cannot make it indefinite."""
+    return 100 * float(jnp.finfo(like.dtype).eps)
 
 
-def _set_row(matrix: Array, index: Array, row: Array, needed: Array, axis: int = 0) -> Array:
-    old = lax.dynamic_index_in_dim(matrix, index, axis, keepdims=False)
-    return lax.dynamic_update_index_in_dim(matrix, jnp.where(needed, row, old), index, axis)
+def _inner(a: Float[Array, "*m n"], b: Float[Array, " n"]) -> Float[Array, "*m"]:
+    return (a * b).sum(-1)
 
 
-def _join(state: tuple[_Memory, _Projection, Array, Array], needed: Bool[Array, ""]) -> tuple:
-    """Give `x` a free slot, and the feature that the others could not express."""
-    memory, (features, spread, novelty), x, count = state
-    slot = jnp.argmin(memory.joined)
-    here = needed & (jnp.arange(len(features)) == slot)
-    scale = jnp.where(needed, lax.rsqrt(novelty + _jitter(x)), 0)
-    row = scale * (here - dot(features, memory.whitener))
+def _join(state: tuple[_Memory, _Projection, Array], needed: Bool[Array, ""]) -> tuple:
+    """Give `x` the next slot, and the feature that the others could not express."""
+    memory, (features, spread, novelty), x = state
+    here = needed & (memory.slots == memory.size)
+    pivot = jnp.sqrt(novelty + _jitter(x))
+    column = jnp.where(needed, jnp.where(here, pivot, features), memory.slots == memory.size)
+    factor = lax.dynamic_update_index_in_dim(memory.factor, column, memory.size, 1)
     memory = memory._replace(
+        size=memory.size + needed,
         points=jnp.where(here, x[:, None], memory.points),
-        joined=jnp.where(here, count, memory.joined),
-        whitener=_set_row(memory.whitener, slot, row, needed),
-        precision=memory.precision + row**2,
+        factor=factor,
+        precision=memory.precision + solve_upper(factor, here.astype(x.dtype)) ** 2,
     )
-    own = scale * novelty
-    projection = _Projection(features + here * own, spread + here * own, novelty - own**2)
-    return memory, projection, x, count
+    own = jnp.where(needed, novelty / pivot, 0)
+    return memory, _Projection(features + here * own, spread + here * own, novelty - own**2), x
 
 
-def _drop_oldest(memory: _Memory, needed: Bool[Array, ""]) -> _Memory:
-    return _drop(memory, jnp.argmin(memory.joined), needed)
+def _least_informative(state: tuple[_Memory, Array], needed: Array) -> tuple[_Memory, Array]:
+    """Dropping point i moves the mean by |αᵢ| / √(K⁻¹)ᵢᵢ, in the kernel's norm."""
+    memory = state[0]
+    alpha = lax.map(lambda mean: solve_upper(memory.factor, mean), memory.mean)
+    loss = (alpha**2).sum(0) / jnp.maximum(memory.precision, 1)
+    return memory, jnp.argmin(jnp.where(memory.slots < memory.size, loss, jnp.inf)).astype(
+        jnp.int32
+    )
 
 
-def _drop_least_informative(memory: _Memory, needed: Bool[Array, ""]) -> _Memory:
-    # Dropping point i moves the mean by |αᵢ| / √(K⁻¹)ᵢᵢ, in the kernel's norm.
-    alpha = jnp.stack([dot(mean, memory.whitener) for mean in memory.mean])
-    return _drop(memory, jnp.argmin((alpha**2).sum(0) / jnp.maximum(memory.precision, 1)), needed)
-
-
-def _drop(memory: _Memory, slot: Array, needed: Bool[Array, ""]) -> _Memory:
-    points, joined, whitener, precision, mean, covariance = memory
-    here = needed & (jnp.arange(len(joined)) == slot)
-    column = jnp.where(needed, lax.dynamic_index_in_dim(whitener, slot, 1, keepdims=False), 0)
-    # The Householder reflection I − hhᵀ that maps the point's column of W onto its own axis.
-    length, pivot = root(dot(column, column)), column[slot]
-    h = column + here * jnp.where(pivot < 0, -length, length)
-    h *= lax.rsqrt(jnp.where(needed, length * (length + jnp.abs(pivot)), 1))
-
-    turned, pushed = dot(h, whitener), dot(covariance, h)
-    pushed -= dot(h, pushed) / 2 * h
-    lost = jnp.where(needed, whitener[slot] - h[slot] * turned, 0)
-    kept = ~here[:, None] & ~here
-    covariance = covariance - (h[:, None] * pushed + pushed[:, None] * h)
+def _drop_newest(memory: _Memory, needed: Bool[Array, ""]) -> _Memory:
+    """The commonest case, which needs no rotation. An unneeded one clears a slot that is free."""
+    size = memory.size - needed
+    here = (memory.slots == size).astype(memory.factor.dtype)
+    precision = memory.precision - solve_upper(memory.factor, here * needed) ** 2
+    # The barrier makes the write below wait for the read above, which spares a copy.
+    precision, here = lax.optimization_barrier((precision, here))
+    put = functools.partial(lax.dynamic_update_index_in_dim, update=here, index=size)
     return _Memory(
-        points,
-        jnp.where(here, -1, joined),
-        jnp.where(kept, whitener - h[:, None] * turned, 0),
-        jnp.where(here, 0, precision - lost**2),
-        jnp.where(here, 0, mean - dot(mean, h)[:, None] * h),
-        jnp.where(kept, covariance, here[:, None] & here),
+        size,
+        memory.points,
+        put(memory.factor, axis=1),
+        precision * (1 - here),
+        memory.mean * (1 - here),
+        put(put(memory.covariance, axis=0), axis=1),
     )
+
+
+def _drop(state: tuple[_Memory, Array], needed: Bool[Array, ""]) -> tuple[_Memory, Array]:
+    (size, points, factor, precision, mean, covariance), slots = state[0], state[0].slots
+    slot = jnp.where(needed, state[1], len(slots))
+    own = solve_transposed(factor, (slots == slot).astype(factor.dtype))
+    cos, sin = rotations(own)
+    precision -= solve_upper(factor, own) ** 2 / jnp.where(needed, _inner(own, own), 1)
+
+    def close_up(array: Array) -> Array:
+        later = lax.optimization_barrier(jnp.roll(array.reshape(-1), -1)).reshape(array.shape)
+        return jnp.where(slots < slot, array, jnp.where(slots < len(slots) - 1, later, 0))
+
+    def free_last(matrix: Array) -> Array:
+        last, one = len(slots) - 1, jnp.ones((1, 1), matrix.dtype)
+        return lax.dynamic_update_slice(lax.optimization_barrier(matrix), one, (last, last))
+
+    memory = _Memory(
+        size - needed,
+        close_up(points),
+        free_last(close_up(sweep(factor, cos, sin))),
+        close_up(precision),
+        sweep(mean, cos, sin, axis=1).T,
+        free_last(sweep(sweep(covariance, cos, sin), cos, sin, axis=1)),
+    )
+    return memory, state[1]

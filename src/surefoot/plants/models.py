@@ -6,7 +6,6 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-
 from jaxtyping import Array, Float
 
 from surefoot._inputs import setting
@@ -80,7 +79,9 @@ class ControlAffine(AbstractSecondOrderModel):
 
     def _terms(self, x: Array) -> tuple[Array, Array]:
         n = len(x) // 2
-        return vector(value_of(self.drift, x), n, "drift"), matrix(value_of(self.gain, x), n, "gain")
+        return vector(value_of(self.drift, x), n, "drift"), matrix(
+            value_of(self.gain, x), n, "gain"
+        )
 
 
 def function_or_constant(term: Any, name: str, *, ndim: int) -> Callable[..., Any] | Array:

@@ -183,4 +183,6 @@ def _over_budget(what: str, needed: int, allowed: int) -> ValueError:
 
 
 def _print_progress(n: int, finished: int) -> None:
-    print(f"\r{finished:,} of {n:,} trials", end="\n" * (finished == n), file=sys.stderr, flush=True)
+    print(
+        f"\r{finished:,} of {n:,} trials", end="\n" * (finished == n), file=sys.stderr, flush=True
+    )

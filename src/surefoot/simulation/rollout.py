@@ -86,7 +86,10 @@ def rollout(
         record: the names of the fields of `Sample` to keep, a function of a `Sample`, or None.
         state_limit: a run has diverged once its state is this large in size, or not finite.
     """
-    for name, value, kind in ("plant", plant, Plant), ("controller", controller, AbstractController):
+    for name, value, kind in (
+        ("plant", plant, Plant),
+        ("controller", controller, AbstractController),
+    ):
         if not isinstance(value, kind):
             raise ValueError(f"`{name}` must be a {kind.__name__}, not {type(value).__name__}.")
     if reference is not None and not isinstance(reference, AbstractReference):

@@ -1,0 +1,30 @@
+"""The `surefoot` command."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from surefoot.cli.regression import regression
+from surefoot.cli.wing_rock import wing_rock
+
+app = typer.Typer(
+    help="Run the studies of the papers that Surefoot implements.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(wing_rock)
+app.command()(regression)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and put any mistake of the user's on one line."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        return app(list(arguments) or ["--help"], "surefoot", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        message, code = error.format_message(), 2
+    except (OSError, ValueError) as error:
+        message, code = str(error), 1
+    print("surefoot:", *message.split(), file=sys.stderr)
+    return code

@@ -1,0 +1,99 @@
+"""Products, solves and rotations of matrices of a few hundred rows, as plain loops.
+
+XLA cannot put a call to LAPACK or to its matrix library inside a kernel, and one such call in a
+control loop slows every step of it. These take a square matrix in strips of `STRIP` rows.
+"""
+
+import functools
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+STRIP = 8
+
+Matrix = Float[Array, "n n"]
+Vector = Float[Array, " n"]
+
+
+def _strip(array: Array, start: Array, axis: int = 0) -> Array:
+    return lax.dynamic_slice_in_dim(array, start, STRIP, axis, allow_negative_indices=False)
+
+
+def _with_strip(vector: Vector, strip: list[Array], start: Array) -> Vector:
+    return lax.dynamic_update_slice(vector, jnp.stack(strip), [start], allow_negative_indices=False)
+
+
+def _combine(total: Vector, weights: Array, rows: Float[Array, "strip n"]) -> Vector:
+    return sum((weights[i] * rows[i] for i in range(STRIP)), total)
+
+
+def vecmat(v: Vector, matrix: Matrix) -> Vector:
+    """`v @ matrix`."""
+
+    def add(index: Array, total: Vector) -> Vector:
+        return _combine(total, _strip(v, index * STRIP), _strip(matrix, index * STRIP))
+
+    return lax.fori_loop(0, len(v) // STRIP, add, jnp.zeros_like(v))
+
+
+def _substitute(block: Array, rhs: Array, order: range) -> list[Array]:
+    """Solve a small triangular system, whose unknowns come out in the given order."""
+    solved: dict[int, Array] = {}
+    for i in order:
+        rest = sum((-block[i, j] * value for j, value in solved.items()), rhs[i])
+        solved[i] = rest / block[i, i]
+    return [solved[i] for i in range(STRIP)]
+
+
+def solve_transposed(upper: Matrix, b: Vector) -> Vector:
+    """The x with `upper.T @ x == b`."""
+
+    def solve(index: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+        (x, explained), start = state, index * STRIP
+        rows, rhs = _strip(upper, start), _strip(b, start) - _strip(explained, start)
+        x = _with_strip(x, _substitute(_strip(rows, start, 1).T, rhs, range(STRIP)), start)
+        return x, _combine(explained, _strip(x, start), rows)
+
+    return lax.fori_loop(0, len(b) // STRIP, solve, (jnp.zeros_like(b), jnp.zeros_like(b)))[0]
+
+
+def solve_upper(upper: Matrix, b: Vector) -> Vector:
+    """The x with `upper @ x == b`."""
+
+    def solve(index: Array, x: Vector) -> Vector:
+        start = len(b) - (index + 1) * STRIP
+        rows = _strip(upper, start)
+        width = STRIP * -(-len(b) // (32 * STRIP))
+        products = jnp.pad(rows * x, ((0, 0), (0, -len(b) % width)))
+        parts = [products[:, i : i + width] for i in range(0, len(b), width)]
+        rhs = _strip(b, start) - lax.optimization_barrier(functools.reduce(jnp.add, parts)).sum(1)
+        return _with_strip(x, _substitute(_strip(rows, start, 1), rhs, range(STRIP)[::-1]), start)
+
+    return lax.fori_loop(0, len(b) // STRIP, solve, jnp.zeros_like(b))
+
+
+def rotations(v: Vector) -> tuple[Vector, Vector]:
+    """The cosines and sines of the Givens rotations that sweep `v` down onto the last axis.
+
+    The last pair erases that axis. If `v` is zero, they all leave everything as it is.
+    """
+    _, squares = lax.scan(lambda total, entry: (total + entry**2,) * 2, jnp.zeros_like(v[0]), v)
+    begun = squares[1:] > 0
+    after = jnp.sqrt(jnp.where(begun, squares[1:], 1))
+    before = jnp.concatenate([v[:1], jnp.where(begun, after, 0)[:-1]])
+    return jnp.append(before / after, 0), jnp.append(jnp.where(begun, v[1:] / after, 1), ~begun[-1])
+
+
+def sweep(matrix: Array, cos: Vector, sin: Vector, axis: int = 0) -> Array:
+    """Apply `rotations` to the lines along `axis`, and return the lines as rows."""
+
+    def line(index: Array | int) -> Array:
+        return lax.dynamic_index_in_dim(matrix, index, axis, False, allow_negative_indices=False)
+
+    def rotate(swept: Array, turn: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        index, cos, sin = turn
+        row = lax.optimization_barrier(line(index))
+        return cos * swept + sin * row, sin * swept - cos * row
+
+    return lax.scan(rotate, line(0), (jnp.arange(1, len(cos) + 1), cos, sin))[1]
