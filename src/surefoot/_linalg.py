@@ -45,7 +45,21 @@ def solve(a: Float[Array, "n *k"], b: Float[Array, " n"]) -> Float[Array, " k"]:
     """a⁺ b."""
     if a.ndim == 1 or a.shape == (1, 1):
         return b / a.reshape(-1)
-    return jnp.linalg.solve(a, b) if a.shape[0] == a.shape[1] else dot(jnp.linalg.pinv(a), b)
+    if a.shape[0] != a.shape[1]:
+        return dot(jnp.linalg.pinv(a), b)
+    return _eliminate(a, b) if len(a) <= 8 else jnp.linalg.solve(a, b)
+
+
+def _eliminate(a: Float[Array, "n n"], b: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Gauss–Jordan with partial pivoting. A call to LAPACK would split a control loop's kernel."""
+    rows = list(jnp.concatenate([a, b[:, None]], 1))
+    for j in range(len(a)):
+        for i in range(j + 1, len(a)):
+            swap = jnp.abs(rows[i][j]) > jnp.abs(rows[j][j])
+            rows[j], rows[i] = jnp.where(swap, rows[i], rows[j]), jnp.where(swap, rows[j], rows[i])
+        pivot = rows[j] / rows[j][j]
+        rows = [pivot if i == j else row - row[j] * pivot for i, row in enumerate(rows)]
+    return jnp.stack([row[-1] for row in rows])
 
 
 def norm(v: Float[Array, " n"]) -> Float[Array, ""]:

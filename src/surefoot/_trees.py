@@ -32,6 +32,11 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_staging() -> bool:
+    """Whether this runs inside `jit` or `scan`, where even a new constant is traced."""
+    return is_traced(jax.lax.iota(jnp.int32, 1))
+
+
 def as_pytree(function: Callable[..., T], name: str) -> Callable[..., T]:
     """A callable that can cross `jax.jit`, with the numbers that it binds as leaves."""
     if not callable(function):

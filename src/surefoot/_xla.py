@@ -83,17 +83,20 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
 _INLINE = frozenset(
     """abs acos add and argmax argmin asin atan atan2 bitcast_convert_type broadcast_in_dim ceil
     clamp closed_call concatenate cond convert_element_type copy cos cosh custom_jvp_call
-    custom_vmap_call div dynamic_slice dynamic_update_slice eq erf erf_inv exp expm1 floor gather
-    ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not
-    optimization_barrier or pad platform_index pow random_bits random_fold_in random_split
-    random_unwrap random_wrap reduce_and reduce_or rem reshape rev round rsqrt scan select_n
-    shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt square
-    squeeze stack stop_gradient sub tan tanh tile transpose unstack while xla_metadata_value
-    xor""".split()  # noqa: SIM905
+    custom_vmap_call div dynamic_slice dynamic_update_slice eq erf erf_inv exp expm1 floor
+    gather ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg
+    nonbatchable not optimization_barrier or pad platform_index pow random_bits random_fold_in
+    random_split random_unwrap random_wrap reduce_and reduce_or rem reshape rev round rsqrt scan
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice split
+    sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack unvmap_any while
+    xla_metadata_value xor
+    """.split()  # noqa: SIM905
 )
 # On large float arrays, XLA hands these to a library, which that emitter cannot call.
 _INLINE_IF_SMALL = frozenset({"dot_general", "reduce_max", "reduce_min", "reduce_sum"})
 _SMALL = 1024
+# A write to one place becomes a slice. The second is how diffrax stores a solver's stages.
+_INLINE_IF_ONE_INDEX = frozenset({"scatter", "scatter-add", "maybe_set"})
 _CHECKED_UP_TO = (0, 12)
 """Newer versions of JAX are left to choose their own kernels, until they have been tested."""
 
@@ -101,8 +104,10 @@ _CHECKED_UP_TO = (0, 12)
 def _fits_one_kernel(jaxpr: Any) -> bool:
     def fits(equation: Any) -> bool:
         name = equation.primitive.name
+        arrays = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+        if name in _INLINE_IF_ONE_INDEX:
+            return all(a.ndim <= (name != "maybe_set") for a in arrays if a.dtype.kind == "i")
         if name in _INLINE_IF_SMALL:
-            arrays = [variable.aval for variable in (*equation.invars, *equation.outvars)]
             return all(a.size <= _SMALL or a.dtype.kind == "i" for a in arrays)
         return name in _INLINE and all(map(_fits_one_kernel, jaxprs_in_params(equation.params)))
 

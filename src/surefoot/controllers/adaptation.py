@@ -62,8 +62,8 @@ class Estimator(eqx.Module):
             layout = element.layout
             if layout is not None and (layout.inputs, layout.outputs) != (len(x), outputs):
                 raise ValueError(
-                    f"The learner maps {layout.inputs} inputs to {layout.outputs} outputs, but this "
-                    f"plant has {len(x)} states and {outputs} residuals. Fit it on whole states."
+                    f"The learner maps {layout.inputs} inputs to {layout.outputs} outputs, but "
+                    f"the plant has {len(x)} states and {outputs} residuals. Fit it on states."
                 )
             if learn and isinstance(element, AbstractOnlineLearner):
                 online, borrowed = True, not element.reserved

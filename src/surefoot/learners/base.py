@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import Tracer
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from surefoot._inputs import exact_floats, floats, lost_resolution, whole
-from surefoot._trees import is_traced, jit, replace, select
+from surefoot._trees import is_staging, is_traced, jit, replace, select
 from surefoot._xla import sequential
 from surefoot.learners.data import Layout, Shape, training_data
 from surefoot.status import Status, keep_first
@@ -39,8 +38,11 @@ class Prediction(eqx.Module):
         return cls(mean, mean - beta * std, mean + beta * std, std)
 
 
-def _state(default: Any = None, *, static: bool = False) -> Any:
-    return eqx.field(default=default, static=static, kw_only=True, repr=False)
+_STATE = "memory", "layout", "_count", "_status", "_limit"
+
+
+def _state(*, static: bool = False) -> Any:
+    return eqx.field(default=None, static=static, kw_only=True, repr=False)
 
 
 class AbstractLearner(eqx.Module):
@@ -54,6 +56,14 @@ class AbstractLearner(eqx.Module):
     layout: Layout | None = _state(static=True)
     _count: Any = _state()
     _status: Any = _state()
+    _limit: Any = _state()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Every learner starts blank, without each `__init__` having to say so.
+        learner = super().__new__(cls)
+        for name in _STATE:
+            object.__setattr__(learner, name, None)
+        return learner
 
     @abc.abstractmethod
     def _empty(self, inputs: int, outputs: int, capacity: int) -> PyTree:
@@ -120,7 +130,7 @@ class AbstractLearner(eqx.Module):
         return self
 
     def _cleared(self) -> Self:
-        return replace(self, memory=None, layout=None, _count=None, _status=None)
+        return replace(self, **dict.fromkeys(_STATE))
 
     def _blank(self, layout: Layout) -> Self:
         learner = replace(self, layout=layout, _count=jnp.int32(0), _status=jnp.int32(Status.OK))
@@ -134,8 +144,6 @@ class AbstractOnlineLearner(AbstractLearner):
     A subclass needs `_empty`, `_update` and `_predict`. One whose memory depends on its capacity
     also needs `_grow`.
     """
-
-    _limit: Any = _state()
 
     @abc.abstractmethod
     def _update(self, x: Float[Array, " d"], y: Float[Array, " m"]) -> PyTree:
@@ -158,16 +166,14 @@ class AbstractOnlineLearner(AbstractLearner):
         return None
 
     def _fit(self, xs: Array, ys: Array, where: Array) -> PyTree:
-        def take(learner: Self, row: tuple[Array, Array, Array]) -> tuple[Self, None]:
-            memory = learner._absorb(*row, None)
-            return replace(learner, memory=memory, _count=learner.count + row[2]), None
+        def take(state: tuple[PyTree, Array], row: tuple[Array, Array, Array]) -> tuple[Any, None]:
+            (memory, count), (x, y, wanted) = state, row
+            memory = replace(self, memory=memory, _count=count)._absorb(x, y, wanted, None)
+            return (memory, count + wanted), None
 
-        arrays, rest = eqx.partition(self, eqx.is_array)
-
-        def step(arrays: Self, row: tuple[Array, Array, Array]) -> tuple[Self, None]:
-            return eqx.filter(take(eqx.combine(arrays, rest), row), eqx.is_array)
-
-        return sequential(lambda: lax.scan(step, arrays, (xs, ys, where))[0].memory)
+        return sequential(
+            lambda: lax.scan(take, (self.memory, jnp.int32(0)), (xs, ys, where))[0][0]
+        )
 
     @property
     def reserved(self) -> bool:
@@ -194,7 +200,7 @@ class AbstractOnlineLearner(AbstractLearner):
         """
         n = whole(n, "n", at_least=0)
         layout = Layout.agreed(self.layout, input_shape, output_shape)
-        held = layout.capacity if is_traced(self._count) else int(np.max(self._count or 0))
+        held = layout.capacity if is_traced(self._count) else int(self._count or 0)
         roomy = dataclasses.replace(layout, capacity=max(layout.capacity, held + n), room=n)
         learner = _resize(self, roomy)
         return replace(learner, _limit=learner.count + n)
@@ -221,8 +227,7 @@ class AbstractOnlineLearner(AbstractLearner):
         given, x, y = x, floats(x, "x"), floats(y, "y")
         layout = Layout.agreed(self.layout, x.shape, y.shape)
         learner = self
-        # Inside `jit` or `scan` even a constant is traced.
-        if is_traced((self, x, y, where)) or isinstance(lax.full((), 0), Tracer):
+        if is_traced((self, x, y, where)) or is_staging():
             if not self.reserved:
                 raise ValueError(
                     "A learner cannot grow under tracing. Fix its shapes first, with "
@@ -238,7 +243,7 @@ class AbstractOnlineLearner(AbstractLearner):
                 )
             if count >= layout.capacity:
                 learner = _resize(self, dataclasses.replace(layout, capacity=max(256, 4 * count)))
-        return _update(learner, x, y, np.asarray(where) if where is True else where, hint)
+        return _update(learner, x, y, where if is_traced(where) else np.True_, hint)
 
     def _check_resolution(self, exact: np.ndarray, narrow: np.ndarray) -> None:
         """Refuse an input that rounding moves by much of the inputs' range, like a time stamp."""

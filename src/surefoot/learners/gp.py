@@ -154,7 +154,7 @@ class GaussianProcess(AbstractGaussianProcess):
 def _checked(capacity: int) -> int:
     if capacity > _MOST_SAMPLES:
         raise ValueError(
-            f"An exact Gaussian process holds at most {_MOST_SAMPLES:,} samples, and this one needs "
+            f"An exact Gaussian process holds at most {_MOST_SAMPLES:,} samples, but this needs "
             f"room for {capacity:,}. Use `SparseGaussianProcess`, or fewer samples."
         )
     return capacity

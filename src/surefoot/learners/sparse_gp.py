@@ -1,13 +1,14 @@
 """The budgeted online Gaussian process of Csató and Opper, in a form that holds in float32.
 
-Their recursion for α, C and Q = K⁻¹ loses positive definiteness even in float64, and in float32 so
-does any explicit inverse of K or of its root. Here a Cholesky factor K = UᵀU whitens the kernel into
+Their recursion for α, C and Q = K⁻¹ loses positive definiteness even in float64, and in float32 an
+explicit inverse of K's root drifts too. Here a Cholesky factor K = UᵀU whitens the kernel into
 features φ(x) = U⁻ᵀ k(x), whose weights have the prior N(0, I). A sample is a Kalman update of the
 weights. To drop a point, rotations turn all that it alone contributes onto the last weight, which
 is then forgotten. Solves and rotations are backward stable, so errors do not compound.
 """
 
 import functools
+import math
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -66,7 +67,7 @@ class SparseGaussianProcess(AbstractGaussianProcess):
         length_scale: ℓ in σ² exp(−d²/2ℓ²); one value, or one per input.
         noise_std: of the labels.
         budget: the most basis points to keep. A step costs its square.
-        tolerance: an input joins the basis if the basis explains all but this share of its variance.
+        tolerance: an input joins the basis if more than this share of its variance is new.
         drop: which point leaves a full basis: the one that changes the mean least, or the oldest.
         signal_std: σ.
         prior_mean: one value, or one per output.
@@ -103,7 +104,7 @@ class SparseGaussianProcess(AbstractGaussianProcess):
         return jnp.int32(0) if self.layout is None else self.memory.size
 
     def _empty(self, inputs: int, outputs: int, capacity: int) -> _Memory:
-        n = STRIP * (self.budget // STRIP + 1)
+        n = STRIP * math.ceil((self.budget + 2) / STRIP)
         points, mean = jnp.zeros((inputs, n)), jnp.zeros((outputs, n))
         return _Memory(jnp.int32(0), points, jnp.eye(n), jnp.zeros(n), mean, jnp.eye(n))
 

@@ -29,7 +29,7 @@ def comparison(outcomes: dict[str, Outcome]) -> Figure:
             for statistic, marker in (np.max, "o"), (np.median, "_"):
                 logs = [np.log(statistic(latency[index])) for latency in outcome.latencies]
                 panel.plot([place] * len(logs), logs, marker, color=_COLOURS[name], ms=8, alpha=0.7)
-        panel.set_title(f"ln seconds of one {kind}: longest ●, median –")
+        panel.set_title(f"ln seconds for one {kind}\n● longest   – median")
     for panel in panels:
         panel.set_xticks(range(len(outcomes)), list(outcomes))
         panel.set_xlim(-0.6, len(outcomes) - 0.4)
@@ -51,7 +51,7 @@ def _boxes(panel: Axes, columns: dict[str, np.ndarray]) -> None:
     # An error of nothing but rounding would flatten the other boxes.
     shown = {name: values for name, values in logs.items() if np.median(values) > -8}
     finite = np.concatenate([[], *(values[np.isfinite(values)] for values in shown.values())])
-    low, high = np.quantile(finite, [0.001, 0.995]) if finite.size else (0, 1)
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
     margin = 0.08 * (high - low) + 0.05
     panel.set_ylim(low - margin, high + margin)
     for place, name in enumerate(logs):
@@ -91,6 +91,7 @@ def tracking(outcomes: dict[str, Outcome]) -> Figure:
         error = np.abs(np.asarray(flight.prediction - flight.residual))
         miss.plot(flight.t, np.where(error < 1e6, error, np.nan), **{**style, "lw": 0.4})
     miss.set(xlabel="time (s)", ylabel="|prediction error|", ylim=(1e-4, 1e2), yscale="log")
-    figure.legend(loc="outside lower center", ncols=len(outcomes) + 1, frameon=False)
+    handles = angle.get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=len(outcomes) + 1, frameon=False)
     figure.suptitle("Wing rock, trial 0")
     return figure

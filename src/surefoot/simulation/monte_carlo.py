@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot._inputs import random_key, whole
-from surefoot._trees import as_pytree, is_traced
+from surefoot._trees import as_pytree, is_staging, is_traced
 
 _BATCHES_A_CORE = 32
 """Enough for smooth progress and an even finish, and few enough to cost nothing."""
@@ -51,12 +51,12 @@ def monte_carlo(
     numbers, rest = eqx.partition((as_pytree(trial, "trial"), args), eqx.is_array_like)
     leaves, structure = jax.tree.flatten(rest)
     study = _study(tuple(leaves), structure)
-    traced = study.one.trace(key, numbers, np.int32(0))
-    if is_traced((key, numbers, traced.jaxpr.consts, lax.full((), 0))):
+    program, out = jax.make_jaxpr(study.one, return_shape=True)(key, numbers, np.int32(0))
+    if is_traced((key, numbers, program.consts)) or is_staging():
         indices = jnp.arange(n, dtype=jnp.int32)
         return _unpack(jax.vmap(study.one, (None, None, 0))(key, numbers, indices))
 
-    shapes, tree = jax.tree.flatten(traced.out_info)
+    shapes, tree = jax.tree.flatten(out)
     each = sum(math.prod(shape.shape) * shape.dtype.itemsize for shape in shapes)
     # The results stand twice for a moment, as they go from the host to the device.
     spare = memory - 2 * n * each

@@ -13,11 +13,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from surefoot._inputs import per_axis, random_key, setting
 from surefoot._linalg import norm
-from surefoot._trees import is_traced, jit, replace
+from surefoot._trees import is_traced, jit
 from surefoot._xla import rarely, sequential
 from surefoot.controllers.base import AbstractController, Observation
 from surefoot.controllers.references import AbstractReference, Target, Trajectory
 from surefoot.plants.plant import Plant
+from surefoot.simulation.integration import advance, prepared
 from surefoot.status import Status
 
 _NOISE_CHUNK = 256
@@ -130,11 +131,7 @@ class _Schedule(eqx.Module):
             )
         if steps >= 2**31 - 1:
             raise ValueError(f"A run has at most 2³¹ − 2 steps, but this one has {steps:,}.")
-        solver = diffrax.Tsit5() if solver is None else solver
-        if isinstance(solver, diffrax.AbstractRungeKutta) and solver.scan_kind is None:
-            # The default loop over the stages has no forward mode.
-            solver = replace(solver, scan_kind="bounded")
-        return cls(float(dt), steps, solver, record)
+        return cls(float(dt), steps, prepared(solver), record)
 
     def keep(self, sample: Sample) -> PyTree:
         if self.record is None:
@@ -142,16 +139,6 @@ class _Schedule(eqx.Module):
         if callable(self.record):
             return self.record(sample)
         return Sample(**{name: getattr(sample, name) for name in self.record})
-
-    def advance(self, plant: Plant, t: Array, x: Array, u: Array) -> Array:
-        """The state one period on, or NaN if the solver fails."""
-        # Time counts from the sample, so that a late step is as long as an early one in float32.
-        term = diffrax.ODETerm(lambda elapsed, x, u: plant.vector_field(t + elapsed, x, u))
-        span = jnp.zeros_like(t), jnp.full_like(t, self.dt)
-        # The input has jumped, so nothing that the solver kept from the last step still holds.
-        fresh = self.solver.init(term, *span, x, u)
-        x, _, _, _, result = self.solver.step(term, *span, x, u, fresh, made_jump=False)
-        return jnp.where(result == diffrax.RESULTS.successful, x, jnp.nan)
 
 
 class _Carry(NamedTuple):
@@ -204,7 +191,7 @@ def _rollout(
         control, (u, prediction) = controller.step(eqx.combine(control, fixed), observation)
         sample = Sample(t, x, u, target, plant.residual(t, x, u), prediction)
 
-        after = schedule.advance(plant, t, x, u)
+        after = advance(schedule.solver, plant, t, dt, x, u)
         if plant.process_noise is not None:
             chunk, slot = lax.div(k, jnp.int32(_NOISE_CHUNK)), k & (_NOISE_CHUNK - 1)
             noise, *_ = rarely(slot == 0, _draw, (noise, key, chunk))

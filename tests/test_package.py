@@ -1,0 +1,66 @@
+import ast
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import surefoot as sf
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RANKS = {
+    "cli": 6,
+    "plots": 5,
+    "experiments": 4,
+    "simulation": 2,
+    "controllers": 1,
+    "learners": 0,
+    "plants": 0,
+}
+
+
+def test_importing_touches_nothing():
+    program = """
+import os, sys, jax
+before = dict(jax.config.values), dict(os.environ)
+import surefoot, surefoot.experiments.wing_rock
+assert all(jax.config.values[name] == value for name, value in before[0].items())
+assert before[1] == dict(os.environ)
+assert not {"matplotlib", "typer"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # refused once any array exists
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("layer", RANKS)
+def test_imports_point_down(layer):
+    for file in (Path(sf.__file__).parent / layer).glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("surefoot."):
+                other = node.module.split(".")[1]
+                assert other == layer or RANKS.get(other, -1) < RANKS[layer], file
+                assert layer != "experiments" or other == layer, file
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {"__name__": "__main__"})
+    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda e: e.name)
+def test_the_examples_run(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+def test_every_public_name_is_documented():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert [name for name in sf.__all__ if not re.search(rf"[`.]{name}\b", text)] == []

@@ -1,0 +1,75 @@
+"""The tricks for speed change no result, and stay switched on."""
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import surefoot as sf
+from surefoot import _xla
+from surefoot.experiments import wing_rock
+
+
+@pytest.mark.parametrize("n", [32, 96, 1024])
+def test_least_is_min(n):
+    rows = np.random.default_rng(n).normal(size=(4, n)).astype(np.float32)
+    rows[0], rows[1, :-1], rows[2, 3] = np.abs(rows[0]), np.inf, -np.inf
+    assert_array_equal(jax.vmap(_xla.least)(rows), rows.min(1))
+
+
+def is_one_kernel(function, *args):
+    return (
+        "xla_cpu_small_call"
+        in jax.jit(function).trace(*args).lower(lowering_platforms=("cpu",)).as_text()
+    )
+
+
+checked = pytest.mark.skipif(jax.__version_info__[:2] > _xla._CHECKED_UP_TO, reason="a newer JAX")
+
+
+@checked
+@pytest.mark.parametrize("controller", wing_rock.CONTROLLERS)
+def test_the_wing_rock_loop_is_one_kernel(controller):
+    assert is_one_kernel(wing_rock.trial(controller), jax.random.key(0))
+
+
+@checked
+@pytest.mark.parametrize("solver", [None, diffrax.Heun()])
+def test_a_users_plant_is_one_kernel(solver):
+    def run(x0):
+        model = sf.ControlAffine(lambda x: -jnp.sin(x[:2]), lambda x: jnp.diag(2 + jnp.cos(x[:2])))
+        plant = sf.Plant(model, lambda t, x, u: jnp.zeros(2).at[0].set(jnp.tanh(x[2])))
+        return sf.rollout(
+            plant, sf.MRAC(sf.LACKI(0.0)), jnp.sin, x0, dt=0.1, duration=1, solver=solver
+        )
+
+    assert is_one_kernel(run, jnp.ones(4))
+    assert run(jnp.ones(4)).status == sf.Status.OK
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda v: jnp.sin(v) * jnp.sum(v[:8]),
+        lambda v: jnp.sort(v) + 1,
+        lambda v: v.at[jnp.argsort(v)[:3]].add(1),
+        lambda v: jnp.tanh(jnp.outer(v, v) @ v),
+        lambda v: jnp.linalg.solve(jnp.diag(2 + v**2), v),
+        lambda v: v / jnp.outer(v, v).sum(),
+    ],
+)
+def test_sequential_equals_the_plain_loop(step):
+    def loop(v, unused):
+        return jax.lax.fori_loop(0, 3, lambda _, v: step(v) + 0 * unused, v)
+
+    vs = np.random.default_rng(0).uniform(size=(2, 208)).astype(np.float32)
+    fast = jax.jit(jax.vmap(lambda v, n: _xla.sequential(lambda: loop(v, n))))(vs, jnp.arange(2))
+    assert_allclose(fast, jax.vmap(loop)(vs, jnp.arange(2)), rtol=1e-4)
+
+
+def test_a_study_lowers_for_cuda():
+    keys = jax.random.split(jax.random.key(0), 4)
+    traced = jax.jit(jax.vmap(wing_rock.trial("lacki"))).trace(keys)
+    assert "xla_cpu" not in traced.lower(lowering_platforms=("cuda",)).as_text()
