@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
@@ -40,6 +41,16 @@ def least(values: Float[Array, " n"]) -> Float[Array, ""]:
         return bits ^ ((bits >> (info.bits - 1)) & info.max)
 
     return flip(least_integer(flip(values.view(integer)))).view(values.dtype)
+
+
+def fetch(array: Array, index: Int[Array, ""]) -> Array:
+    """`array[index]`, for several readers.
+
+    From JAX 0.12, a loop in which two operations each read 256 KiB is refused one kernel, however
+    little of it they use. So the slice of a large array is copied out first.
+    """
+    part = lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
+    return lax.optimization_barrier(part) if array.nbytes > 250_000 else part
 
 
 def _differentiated_as(plain: Callable[..., T], fast: Callable[..., T]) -> Callable[..., T]:
@@ -132,7 +143,7 @@ def sequential(loop: Callable[[], T]) -> T:
     jaxpr = closed.jaxpr
 
     def plain(*captured: Array) -> list[Array]:
-        return jax.core.eval_jaxpr(jaxpr, captured)
+        return eval_jaxpr(jaxpr, captured)
 
     whole = jax.__version_info__[:2] <= _CHECKED_UP_TO and _fits_one_kernel(jaxpr)
     on_cpu = sequential_vmap(functools.partial(_as_one_kernel, plain) if whole else plain)

@@ -41,10 +41,6 @@ class Prediction(eqx.Module):
 _STATE = "memory", "layout", "_count", "_status", "_limit"
 
 
-def _state(*, static: bool = False) -> Any:
-    return eqx.field(default=None, static=static, kw_only=True, repr=False)
-
-
 class AbstractLearner(eqx.Module):
     """Regression with bounds.
 
@@ -52,11 +48,11 @@ class AbstractLearner(eqx.Module):
     choice. Its hooks see clean arrays: an input is always (d,) and a label (m,).
     """
 
-    memory: PyTree = _state()
-    layout: Layout | None = _state(static=True)
-    _count: Any = _state()
-    _status: Any = _state()
-    _limit: Any = _state()
+    memory: PyTree = eqx.field(default=None, kw_only=True, repr=False)
+    layout: Layout | None = eqx.field(default=None, kw_only=True, repr=False, static=True)
+    _count: Any = eqx.field(default=None, kw_only=True, repr=False)
+    _status: Any = eqx.field(default=None, kw_only=True, repr=False)
+    _limit: Any = eqx.field(default=None, kw_only=True, repr=False)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Every learner starts blank, without each `__init__` having to say so.
@@ -182,7 +178,7 @@ class AbstractOnlineLearner(AbstractLearner):
 
     def fit(self, xs: Any, ys: Any, *, where: Any = None) -> Self:
         """A learner that has these samples and no others. A reservation is renewed."""
-        fitted = AbstractLearner.fit(self, xs, ys, where=where)
+        fitted = super().fit(xs, ys, where=where)
         assert fitted.layout is not None
         room = fitted.layout.room
         return replace(fitted, _limit=None if room is None else fitted.count + room)
@@ -293,7 +289,7 @@ def _resize(learner: Any, layout: Layout) -> Any:
 
 
 @jit
-def _update(learner: Any, x: Array, y: Array, wanted: Array, hint: PyTree) -> Any:
+def _update(learner: Any, x: Array, y: Array, wanted: Any, hint: PyTree) -> Any:
     x, y = x.reshape(-1), y.reshape(-1)
     finite = jnp.isfinite(x).all() & jnp.isfinite(y).all()
     full = jnp.array(False) if learner._limit is None else learner.count >= learner._limit

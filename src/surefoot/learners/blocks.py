@@ -17,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._trees import replace
-from surefoot._xla import LANES, least, least_integer, rarely
+from surefoot._xla import LANES, fetch, least, least_integer, rarely
 from surefoot.learners.distance import Distance
 
 _NONE = jnp.iinfo(jnp.int32).max
@@ -111,8 +111,10 @@ class Blocks(eqx.Module):
         )
         weights = jnp.stack(distance.weighted([jnp.ones(())] * self.inputs))
         full = count + wanted == self.size
-        *state, _, _ = rarely(full, _split, (*state, home, lax.stop_gradient(weights)))
-        return type(self)(*state, self.inputs)
+        data, boxes, counts, used, *_ = rarely(
+            full, _split, (*state, home, lax.stop_gradient(weights))
+        )
+        return replace(self, data=data, boxes=boxes, counts=counts, used=used)
 
     def search(
         self, x: Array, distance: Distance, score: Score, start: list[Array], needed: Array
@@ -175,7 +177,7 @@ def _visit(
         key, best, winners = carry
         block = key & mask
         held = slots < _at(blocks.counts, block)
-        scores = _scores(_at(blocks.data, block), x, distance, score)
+        scores = _scores(fetch(blocks.data, block), x, distance, score)
         found = [least(jnp.where(held, values, jnp.inf)) for values in scores]
         winners = [jnp.where(f < b, block, w) for f, b, w in zip(found, best, winners, strict=True)]
         best = [jnp.where(f < b, f, b) for f, b in zip(found, best, strict=True)]

@@ -79,8 +79,8 @@ class GaussianProcess(AbstractGaussianProcess):
         BFGS starts from the likeliest of this learner's values and a few that suit the data's
         units. A single ℓ stays single, so give one per input if they differ in units.
         """
-        _, *data = training_data(xs, ys, where)
-        return _optimize(self, *data, noise).fit(xs, ys, where=where)
+        _, inputs, labels, mask = training_data(xs, ys, where)
+        return _optimize(self._cleared(), inputs, labels, mask, noise).fit(xs, ys, where=where)
 
     def _least_nugget(self, capacity: int) -> Float[Array, ""]:
         # Rounding disturbs the kernel matrix by about this much, so less noise means nothing.
@@ -197,7 +197,7 @@ def _optimize(gp: Any, xs: Array, ys: Array, where: Array, noise: bool) -> Any:
         return replace(gp, length_scale=length, signal_std=signal, noise_std=noise_std)
 
     def loss(logs: tuple[Array, Array, Array], _: None = None) -> Array:
-        likelihood = candidate(logs)._cleared().fit(xs, ys, where=where).log_likelihood
+        likelihood = candidate(logs).fit(xs, ys, where=where).log_likelihood
         return jnp.nan_to_num(-likelihood / jnp.maximum(where.sum(), 1), nan=jnp.inf)
 
     spread = xs.std(0, where=where[:, None])

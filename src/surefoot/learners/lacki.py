@@ -205,9 +205,7 @@ class LACKI(AbstractOnlineLearner):
         return _Envelope(-jnp.stack(least[m:]), jnp.stack(least[:m]), home)
 
     def _bounded(self, lower: Array, upper: Array) -> Prediction:
-        if self.prior_bounds is None:
-            lower, upper = jnp.asarray(lower), jnp.asarray(upper)
-        else:
+        if self.prior_bounds is not None:
             lower, upper = jnp.clip(lower, *self.prior_bounds), jnp.clip(upper, *self.prior_bounds)
         finite = jnp.isfinite(lower) & jnp.isfinite(upper)
         middle = jnp.where(finite, lower, 0) / 2 + jnp.where(finite, upper, 0) / 2

@@ -78,7 +78,7 @@ def rotations(v: Vector) -> tuple[Vector, Vector]:
 
     The last pair erases that axis. If `v` is zero, they all leave everything as it is.
     """
-    _, squares = lax.scan(lambda total, entry: (total + entry**2,) * 2, jnp.zeros_like(v[0]), v)
+    _, squares = lax.scan(lambda total, a: (total + a**2, total + a**2), jnp.zeros_like(v[0]), v)
     begun = squares[1:] > 0
     after = jnp.sqrt(jnp.where(begun, squares[1:], 1))
     before = jnp.concatenate([v[:1], jnp.where(begun, after, 0)[:-1]])

@@ -122,7 +122,8 @@ class _Schedule(eqx.Module):
     def of(cls, dt: Any, duration: Any, solver: Any, record: Record) -> "_Schedule":
         if is_traced((dt, duration)):
             raise ValueError("`dt` and `duration` fix the number of samples, so cannot be traced.")
-        setting(dt, "dt", above=0), setting(duration, "duration", above=0)
+        setting(dt, "dt", above=0)
+        setting(duration, "duration", above=0)
         steps = round(periods := float(duration) / float(dt))
         if not math.isclose(periods, steps, rel_tol=1e-6):
             raise ValueError(
@@ -192,7 +193,7 @@ def _rollout(
         sample = Sample(t, x, u, target, plant.residual(t, x, u), prediction)
 
         after = advance(schedule.solver, plant, t, dt, x, u)
-        if plant.process_noise is not None:
+        if plant.process_noise is not None and key is not None:
             chunk, slot = lax.div(k, jnp.int32(_NOISE_CHUNK)), k & (_NOISE_CHUNK - 1)
             noise, *_ = rarely(slot == 0, _draw, (noise, key, chunk))
             draw = lax.dynamic_slice_in_dim(noise, slot * len(x), len(x))
