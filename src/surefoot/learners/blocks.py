@@ -153,7 +153,9 @@ def _scores(columns: Array, x: Array, distance: Distance, score: Score) -> list[
     rows = _rows(columns)
     labels = rows[len(x) :]
     signed = [*labels, *(-label for label in labels)]
-    return score(distance.to_samples(x, rows[: len(x)]), signed, box=False)
+    apart = distance.to_samples(x, rows[: len(x)])
+    # In many dimensions, find the distances once, and not once for each score.
+    return score(lax.optimization_barrier(apart) if len(x) > 3 else apart, signed, box=False)
 
 
 def _visit(

@@ -22,6 +22,7 @@ _BATCHES_A_CORE = 32
 """Enough for smooth progress and an even finish, and few enough to cost nothing."""
 _BATCH_BYTES = 2**20
 _LARGEST_BATCH = 4096
+_NO_ARGS = object()
 
 
 def monte_carlo(
@@ -29,7 +30,7 @@ def monte_carlo(
     n: int,
     *,
     key: PRNGKeyArray,
-    args: PyTree = None,
+    args: PyTree = _NO_ARGS,
     memory: int = 4 * 2**30,
     progress: Callable[[int], object] | bool = False,
 ) -> PyTree:
@@ -122,7 +123,7 @@ def _study(leaves: tuple[Any, ...], structure: Any) -> _Study:
     def one(key: Array, numbers: PyTree, index: Array) -> PyTree:
         trial, args = eqx.combine(numbers, jax.tree.unflatten(structure, leaves))
         key = jax.random.fold_in(key, index)
-        return jax.tree.map(_pack, trial(key) if args is None else trial(key, args))
+        return jax.tree.map(_pack, trial(key) if args is _NO_ARGS else trial(key, args))
 
     def in_turn(size: int, key: Array, numbers: PyTree, start: Array, count: Array) -> PyTree:
         def fill(i: Array, results: PyTree) -> PyTree:
