@@ -4,6 +4,7 @@ Values are checked wherever they are known. Traced values pass, and are the busi
 """
 
 import operator
+from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -76,6 +77,31 @@ def setting(
         ):
             if limit is not None and not holds(array, limit).all():
                 raise ValueError(f"`{name}` must be {words} {limit}, but it is {value}.")
+    return jnp.asarray(array)
+
+
+def interval(bounds: Any, name: str) -> tuple[Array, Array]:
+    """A `(lower, upper)`, each of which is a number or a vector and may be infinite."""
+    if not isinstance(bounds, Sized) or len(bounds) != 2:
+        raise ValueError(f"`{name}` must be a pair (lower, upper), not {bounds!r}.")
+    low, high = (setting(side, name, ndim=1, infinite=True) for side in bounds)  # pyright: ignore
+    known = [exact_floats(side, name) for side in bounds]  # pyright: ignore
+    if not is_traced(known) and np.greater(*known).any():
+        raise ValueError(f"`{name}` must be (lower, upper), but {known[0]} exceeds {known[1]}.")
+    return low, high
+
+
+def positive_definite(value: Any, name: str) -> Array:
+    """A positive number, a positive diagonal, or a symmetric positive definite matrix."""
+    array = floats(value, name)
+    if array.ndim != 2:
+        return setting(value, name, above=0, ndim=2)
+    if not is_traced(array) and not (
+        array.shape[0] == array.shape[1]
+        and np.allclose(array, array.T, atol=1e-6 * np.abs(array).max())
+        and np.linalg.eigvalsh(array).min() > 0
+    ):
+        raise ValueError(f"`{name}` must be symmetric and positive definite, but it is {value}.")
     return jnp.asarray(array)
 
 

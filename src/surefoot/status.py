@@ -18,6 +18,7 @@ class Status(enum.IntEnum):
     FULL = 2
     NOT_FINITE = 3
     CONTRADICTED = 4
+    NO_SAFE_CHOICE = 5
 
     @property
     def reason(self) -> str:

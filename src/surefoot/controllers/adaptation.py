@@ -27,7 +27,7 @@ class AbstractAdaptiveLaw(eqx.Module):
 
     @abc.abstractmethod
     def adapt(self, x: Float[Array, " d"], error: Float[Array, " m"], dt: float) -> Self:
-        """The law after `dt`, where `error` is BᵀPe."""
+        """The law after `dt`, where `error` is BᵀPe in MRAC and −s in composite control."""
 
 
 Element = AbstractLearner | AbstractAdaptiveLaw | None
@@ -86,10 +86,19 @@ class Estimator(eqx.Module):
             )
             prediction, hint = element.probe(x)
             estimate = prediction.mean
+        elif isinstance(element, AbstractOnlineLearner):
+            # A learner writes `probe` to suit a loop, and `predict` to suit a batch.
+            estimate = element.probe(x)[0].mean
         else:
             estimate = element.predict(x).mean
         estimate = jnp.broadcast_to(estimate, (self.outputs,))
         return replace(self, element=element, x=x, hint=hint), estimate
+
+    def driven_by(self, error: Float[Array, " m"], dt: float) -> Self:
+        """Let an adaptive law act on the tracking error. Any other element ignores it."""
+        if not isinstance(self.element, AbstractAdaptiveLaw):
+            return self
+        return replace(self, element=self.element.adapt(self.x, error, dt))
 
     @property
     def status(self) -> Int[Array, ""]:

@@ -23,6 +23,11 @@ class Observation(NamedTuple):
     labelled: Bool[Array, ""]
     """Whether there is a label. There is none at the first sample."""
 
+    def required_target(self) -> Target:
+        if self.target is None:
+            raise ValueError("This controller needs a reference, such as `lambda t: 0.0`.")
+        return self.target
+
 
 class Action(NamedTuple):
     """What a controller does at one sample."""

@@ -54,17 +54,14 @@ class MRAC(AbstractController):
         return _State(model, estimator, self._lyapunov(dof)[dof:] if driven else None, dt)
 
     def step(self, state: _State, observation: Observation) -> tuple[_State, Action]:
-        x, target, n = observation.x, observation.target, len(observation.x) // 2
-        if target is None:
-            raise ValueError("MRAC needs a reference, such as `Trajectory(lambda t: 0.0)`.")
+        x, target, n = observation.x, observation.required_target(), len(observation.x) // 2
         estimator, estimate = state.estimator.step(observation)
         e, rate = target.position - x[:n], target.velocity - x[n:]
         feedback = times(matrix(self.k1, n, "k1"), e) + times(matrix(self.k2, n, "k2"), rate)
         u = state.model.input_for(x, target.acceleration + feedback, estimate)
         if state.error_weights is not None:
-            assert isinstance(estimator.element, AbstractAdaptiveLaw)
             error = dot(state.error_weights, jnp.concatenate([e, rate]))
-            estimator = replace(estimator, element=estimator.element.adapt(x, error, state.dt))
+            estimator = estimator.driven_by(error, state.dt)
         return replace(state, estimator=estimator), Action(u, estimate)
 
     def status(self, state: _State) -> Int[Array, ""]:

@@ -121,6 +121,18 @@ class AbstractLearner(eqx.Module):
         x = floats(x, "x")
         return self._prior() if self.layout is None else _predict(self, self.layout, x)
 
+    @property
+    def prior(self) -> Prediction:
+        """The prediction without any sample, and with no batch axes."""
+        return self._prior()
+
+    def variation(self, offsets: Float[Array, " d"]) -> Float[Array, " m"] | None:
+        """The most that the mean and each bound can change, if each input moves by its offset.
+
+        Where the bounds are guaranteed, this bounds the function's change too. None claims nothing.
+        """
+        return None
+
     def for_target(self, xs: Any) -> Self:
         """The learner aimed at the inputs that it will be used on. Most need no aiming."""
         return self

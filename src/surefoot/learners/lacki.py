@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from surefoot._inputs import per_axis, setting
-from surefoot._trees import as_pytree, is_traced, replace
+from surefoot._inputs import interval, per_axis, setting
+from surefoot._trees import as_pytree, replace
 from surefoot._xla import sequential
 from surefoot.learners.base import AbstractOnlineLearner, Prediction
 from surefoot.learners.blocks import Blocks, block_size
@@ -124,7 +123,7 @@ class LACKI(AbstractOnlineLearner):
         self.prior_lipschitz = (
             None if lipschitz is None else setting(lipschitz, "lipschitz", at_least=0, ndim=1)
         )
-        self.prior_bounds = None if prior_bounds is None else _interval(prior_bounds)
+        self.prior_bounds = None if prior_bounds is None else interval(prior_bounds, "prior_bounds")
         self.distance = Distance(
             norm,
             None if weights is None else setting(weights, "weights", at_least=0, ndim=1),
@@ -155,6 +154,13 @@ class LACKI(AbstractOnlineLearner):
             return super().status
         contradicted = self.memory.clash if self.adapt else self.memory.clash | self._too_steep()
         return keep_first(super().status, contradicted, Status.CONTRADICTED)
+
+    def variation(self, offsets: Array) -> Float[Array, " m"]:
+        """L d^p across the offsets. A box says nothing about your own metric, so that gives ∞."""
+        constant = self._constant()
+        if self.distance.metric is not None:
+            return jnp.full_like(constant, jnp.inf)
+        return constant * self._distance().of_offsets(list(offsets))
 
     def _too_steep(self) -> Bool[Array, ""]:
         return (self.memory.slope > self._prior_constant()).any(-1)
@@ -259,12 +265,3 @@ class LACKI(AbstractOnlineLearner):
         blocks = self.memory.blocks
         least = blocks.boxes.min(1).reshape(2, -1)[:, : blocks.inputs]
         return least[0], -least[1]
-
-
-def _interval(bounds: Any) -> tuple[Array, Array]:
-    if not isinstance(bounds, Sequence | np.ndarray | Array) or len(bounds) != 2:
-        raise ValueError(f"`prior_bounds` must be a pair (lower, upper), not {bounds!r}.")
-    low, high = (setting(bound, "prior_bounds", ndim=1, infinite=True) for bound in bounds)
-    if not is_traced((low, high)) and np.greater(low, high).any():
-        raise ValueError(f"`prior_bounds` must be (lower, upper), but {low} exceeds {high}.")
-    return low, high

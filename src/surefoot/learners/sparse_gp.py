@@ -9,15 +9,17 @@ is then forgotten. Solves and rotations are backward stable, so errors do not co
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._inputs import setting, whole
-from surefoot._linalg import root
+from surefoot._linalg import dot, root
 from surefoot._xla import rarely
 from surefoot.learners.base import Prediction
 from surefoot.learners.kernel import AbstractGaussianProcess
@@ -109,17 +111,23 @@ class SparseGaussianProcess(AbstractGaussianProcess):
         return _Memory(jnp.int32(0), points, jnp.eye(n), jnp.zeros(n), mean, jnp.eye(n))
 
     def _probe(self, x: Array) -> tuple[Prediction, _Projection]:
+        return self._project(x, solve_transposed, vecmat)
+
+    def _project(
+        self, x: Array, solve: Callable, times: Callable
+    ) -> tuple[Prediction, _Projection]:
         memory = self.memory
         kernel = jnp.where(memory.slots < memory.size, self._correlation(memory.points, x), 0)
-        features = solve_transposed(memory.factor, kernel)
-        spread = vecmat(features, memory.covariance)
+        features = solve(memory.factor, kernel)
+        spread = times(features, memory.covariance)
         novelty = jnp.maximum(1 - _inner(features, features), 0)
         mean = self.prior_mean + _inner(memory.mean, features)
         std = self.signal_std * root(novelty + _inner(features, spread))
         return Prediction.gaussian(mean, std, self.beta), _Projection(features, spread, novelty)
 
     def _predict(self, x: Array) -> Prediction:
-        return self._probe(x)[0]
+        # Over a batch, the library's routines are the faster.
+        return self._project(x, functools.partial(solve_triangular, trans="T"), dot)[0]
 
     def _update(self, x: Array, y: Array) -> _Memory:
         return self._absorb(x, y, jnp.array(True), None)

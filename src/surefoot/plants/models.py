@@ -26,6 +26,10 @@ class AbstractModel(eqx.Module):
     def residual_size(self, x: Float[Array, " state"]) -> int:
         """m, for a state like `x`."""
 
+    def saturate(self, u: Float[Array, " input"]) -> Float[Array, " input"]:
+        """The input that the actuators deliver when asked for `u`."""
+        return u
+
 
 class AbstractSecondOrderModel(AbstractModel):
     """A model of n degrees of freedom, whose state is x = [q, q̇] and whose residual is (n,)."""

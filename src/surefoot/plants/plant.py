@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from surefoot._inputs import setting
@@ -20,11 +21,17 @@ class Plant(eqx.Module):
         residual: `(t, x, u) -> d`, what the model misses. None means nothing.
         process_noise: the standard deviation of the Gaussian noise that is added to the state after
             each step; one value, or one per entry of the state.
+        disturbance: the bound on a uniform random term that joins the residual for each period.
+        label_noise: the bound on the uniform error with which that sum is measured.
+        until: `x -> number`. A run ends at the instant when this reaches 0, as at a touchdown.
     """
 
     model: AbstractModel
     residual_function: Callable[[Array, Array, Array], Any] | None
     process_noise: Float[Array, "*state"] | None
+    disturbance: Float[Array, "*m"] | None
+    label_noise: Float[Array, "*m"] | None
+    until: Callable[[Array], Any] | None
 
     def __init__(
         self,
@@ -32,6 +39,9 @@ class Plant(eqx.Module):
         residual: Callable[[Array, Array, Array], Any] | None = None,
         *,
         process_noise: Any = None,
+        disturbance: Any = None,
+        label_noise: Any = None,
+        until: Callable[[Array], Any] | None = None,
     ) -> None:
         if not isinstance(model, AbstractModel):
             raise ValueError(
@@ -39,11 +49,14 @@ class Plant(eqx.Module):
             )
         self.model = model
         self.residual_function = None if residual is None else as_pytree(residual, "residual")
-        self.process_noise = (
-            None
-            if process_noise is None
-            else setting(process_noise, "process_noise", at_least=0, ndim=1)
-        )
+        self.process_noise = _size(process_noise, "process_noise")
+        self.disturbance = _size(disturbance, "disturbance")
+        self.label_noise = _size(label_noise, "label_noise")
+        self.until = None if until is None else as_pytree(until, "until")
+
+    @property
+    def is_random(self) -> bool:
+        return any(x is not None for x in (self.process_noise, self.disturbance, self.label_noise))
 
     def residual(
         self, t: Float[Array, ""], x: Float[Array, " state"], u: Float[Array, " input"]
@@ -52,8 +65,20 @@ class Plant(eqx.Module):
         value = 0.0 if self.residual_function is None else self.residual_function(t, x, u)
         return vector(value, self.model.residual_size(x), "residual")
 
+    def clearance(self, x: Float[Array, " state"]) -> Float[Array, ""]:
+        """`until`, which is infinite if nothing ends a run."""
+        return vector(jnp.inf if self.until is None else self.until(x), 1, "until")[0]
+
     def vector_field(
-        self, t: Float[Array, ""], x: Float[Array, " state"], u: Float[Array, " input"]
+        self,
+        t: Float[Array, ""],
+        x: Float[Array, " state"],
+        u: Float[Array, " input"],
+        disturbance: Float[Array, " m"] | float = 0.0,
     ) -> Float[Array, " state"]:
         """The true ẋ."""
-        return self.model.vector_field(x, u, self.residual(t, x, u))
+        return self.model.vector_field(x, u, self.residual(t, x, u) + disturbance)
+
+
+def _size(value: Any, name: str) -> Array | None:
+    return None if value is None else setting(value, name, at_least=0, ndim=1)

@@ -1,14 +1,16 @@
 """One period of a plant under a held input, by a diffrax solver."""
 
+from collections.abc import Callable
+
 import diffrax
 import equinox as eqx
 import jax.numpy as jnp
 import optimistix as optx
+from jax import lax
 from jaxtyping import Array, Float
 
 from surefoot._inputs import float_dtype
-from surefoot._trees import replace
-from surefoot.plants.plant import Plant
+from surefoot._trees import replace, select
 
 
 def prepared(solver: diffrax.AbstractSolver | None) -> diffrax.AbstractSolver:
@@ -30,17 +32,39 @@ def prepared(solver: diffrax.AbstractSolver | None) -> diffrax.AbstractSolver:
 
 def advance(
     solver: diffrax.AbstractSolver,
-    plant: Plant,
-    t: Float[Array, ""],
-    dt: float,
+    field: Callable[[Array, Array], Array],
     x: Float[Array, " state"],
-    u: Float[Array, " input"],
+    span: Float[Array, ""] | float,
 ) -> Float[Array, " state"]:
-    """The state at `t + dt`, or NaN if the solver fails."""
+    """The state after `span` under ẋ = `field(elapsed, x)`, or NaN if the solver fails."""
     # Time counts from the sample, so that a late step is as long as an early one in float32.
-    term = diffrax.ODETerm(lambda elapsed, x, u: plant.vector_field(t + elapsed, x, u))
-    start, end = jnp.zeros_like(t), jnp.full_like(t, dt)
+    term = diffrax.ODETerm(lambda elapsed, x, _: field(elapsed, x))
+    start, end = jnp.zeros((), x.dtype), jnp.asarray(span, x.dtype)
     # The input has jumped, so nothing that the solver kept from the last step still holds.
-    fresh = solver.init(term, start, end, x, u)
-    x, _, _, _, result = solver.step(term, start, end, x, u, fresh, made_jump=False)
+    fresh = solver.init(term, start, end, x, None)
+    x, _, _, _, result = solver.step(term, start, end, x, None, fresh, made_jump=False)
     return jnp.where(result == diffrax.RESULTS.successful, x, jnp.nan)
+
+
+def locate(
+    level: Callable[[Array], Array],
+    state_after: Callable[[Array], Array],
+    before: Float[Array, " state"],
+    after: Float[Array, " state"],
+    dt: float,
+) -> tuple[Float[Array, ""], Float[Array, " state"]]:
+    """When in a period `level` reaches 0, and the state then, which is never short of it."""
+
+    def halve(_: Array, bracket: tuple) -> tuple:
+        early, late = bracket
+        time = (early[0] + late[0]) / 2
+        middle = time, state_after(time)
+        return select(level(middle[1]) > 0, (middle, late), (early, middle))
+
+    whole = (jnp.zeros(()), before), (jnp.full((), dt, float), after)
+    (start, early), (end, late) = lax.fori_loop(0, 10, halve, whole)
+    # Interpolating within the last bracket gives the crossing its derivative.
+    share = level(early) / (level(early) - level(late))
+    x = early + share * (late - early)
+    value = lax.stop_gradient(jnp.where(level(x) > 0, late, x))
+    return start + share * (end - start), value + (x - lax.stop_gradient(x))

@@ -6,23 +6,22 @@ from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from surefoot._inputs import per_axis, random_key, setting
 from surefoot._linalg import norm
-from surefoot._trees import is_traced, jit
-from surefoot._xla import rarely, sequential
+from surefoot._trees import jit
+from surefoot._xla import sequential
 from surefoot.controllers.base import AbstractController, Observation
 from surefoot.controllers.references import AbstractReference, Target, Trajectory
 from surefoot.plants.plant import Plant
-from surefoot.simulation.integration import advance, prepared
+from surefoot.simulation.grid import Grid
+from surefoot.simulation.integration import advance, locate, prepared
+from surefoot.simulation.noise import Draw, Noise
 from surefoot.status import Status
-
-_NOISE_CHUNK = 256
-"""Steps of noise drawn at once. One at a time costs ten times as much."""
 
 
 class Sample(NamedTuple):
@@ -34,6 +33,10 @@ class Sample(NamedTuple):
     target: Any = None
     residual: Any = None
     prediction: Any = None
+    label: Any = None
+    """The residual and the disturbance, as measured."""
+    active: Any = None
+    """False once the plant's `until` has ended the run. The state then stays as it was."""
 
 
 class Metrics(NamedTuple):
@@ -51,7 +54,11 @@ class Rollout(eqx.Module):
     trace: PyTree
     """What `record` asked for, with a leading axis of samples."""
     metrics: Metrics
+    final_time: Float[Array, ""]
+    """The duration, or the instant at which the plant's `until` ended the run."""
     final_state: Float[Array, " state"]
+    saturated: Bool[Array, ""]
+    """Whether the input ever met its limits."""
     learner: Any
     """The adaptive element at the end, ready to predict or to start another run."""
     status: Int[Array, ""]
@@ -82,7 +89,7 @@ def rollout(
         x0: the first state.
         dt: the sampling period.
         duration: a whole number of periods.
-        key: draws the process noise, if the plant has any.
+        key: draws the noise, if the plant has any.
         solver: any diffrax solver, which takes one step a period. The default is `Tsit5`.
         record: the names of the fields of `Sample` to keep, a function of a `Sample`, or None.
         state_limit: a run has diverged once its state is this large in size, or not finite.
@@ -95,8 +102,8 @@ def rollout(
             raise ValueError(f"`{name}` must be a {kind.__name__}, not {type(value).__name__}.")
     if reference is not None and not isinstance(reference, AbstractReference):
         reference = Trajectory(reference)
-    if key is None and plant.process_noise is not None:
-        raise ValueError("This plant has process noise, so `rollout` needs a `key`.")
+    if key is None and plant.is_random:
+        raise ValueError("This plant has noise, so `rollout` needs a `key`.")
     if record is not None and not callable(record):
         record = (record,) if isinstance(record, str) else tuple(record)
         if unknown := [name for name in record if name not in Sample._fields]:
@@ -108,31 +115,14 @@ def rollout(
         jnp.atleast_1d(setting(x0, "x0", ndim=1)),
         None if key is None else random_key(key),
         setting(state_limit, "state_limit", above=0, ndim=1, infinite=True),
-        _Schedule.of(dt, duration, solver, record),
+        _Schedule(Grid.of(dt, duration), prepared(solver), record),
     )
 
 
 class _Schedule(eqx.Module):
-    dt: float = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
+    grid: Grid
     solver: diffrax.AbstractSolver = eqx.field(static=True)
     record: Record
-
-    @classmethod
-    def of(cls, dt: Any, duration: Any, solver: Any, record: Record) -> "_Schedule":
-        if is_traced((dt, duration)):
-            raise ValueError("`dt` and `duration` fix the number of samples, so cannot be traced.")
-        setting(dt, "dt", above=0)
-        setting(duration, "duration", above=0)
-        steps = round(periods := float(duration) / float(dt))
-        if not math.isclose(periods, steps, rel_tol=1e-6):
-            raise ValueError(
-                f"`duration` must be a whole number of periods, but {duration} / {dt} is "
-                f"{periods:.6g}. The next that is, is {math.ceil(periods) * float(dt):.10g}."
-            )
-        if steps >= 2**31 - 1:
-            raise ValueError(f"A run has at most 2³¹ − 2 steps, but this one has {steps:,}.")
-        return cls(float(dt), steps, prepared(solver), record)
 
     def keep(self, sample: Sample) -> PyTree:
         if self.record is None:
@@ -143,20 +133,18 @@ class _Schedule(eqx.Module):
 
 
 class _Carry(NamedTuple):
+    k: Array
     x: Array
     control: PyTree
     aim: PyTree
+    noise: Noise
     label: Array
+    active: Array
+    end_time: Array
+    saturated: Array
     totals: Array
     lost: Array
     """What rounding has dropped from `totals` (Kahan), so that long runs sum correctly."""
-    noise: Any
-
-
-def _draw(state: tuple[Array, Array, Array], needed: Array) -> tuple[Array, Array, Array]:
-    draws, key, chunk = state
-    fresh = jax.random.normal(jax.random.fold_in(key, chunk), draws.shape, draws.dtype)
-    return jnp.where(needed, fresh, draws), key, chunk
 
 
 def _costs(sample: Sample) -> Array:
@@ -166,6 +154,29 @@ def _costs(sample: Sample) -> Array:
         n = len(target.position)
         tracking = [norm(target.position - sample.x[:n]), norm(target.velocity - sample.x[n:])]
     return jnp.stack([*tracking, norm(sample.prediction - sample.residual), norm(sample.u)])
+
+
+def _period(
+    plant: Plant, schedule: _Schedule, t: Array, x: Array, u: Array, draw: Draw
+) -> tuple[Array, Any, Any]:
+    """The state after a period, how long the period lasted, and whether it ended the run."""
+
+    def state_after(span: Array | float) -> Array:
+        def field(elapsed: Array, x: Array) -> Array:
+            return plant.vector_field(t + elapsed, x, u, draw.disturbance)
+
+        return advance(schedule.solver, field, x, span)
+
+    after = state_after(schedule.grid.dt) + draw.kick
+    if plant.until is None:
+        return after, schedule.grid.dt, np.False_
+    ends = (plant.clearance(x) > 0) & (plant.clearance(after) <= 0)
+    span, after = lax.cond(
+        ends,
+        lambda: locate(plant.clearance, state_after, x, after, schedule.grid.dt),
+        lambda: (jnp.full((), schedule.grid.dt, float), after),
+    )
+    return after, span, ends
 
 
 @jit
@@ -178,67 +189,68 @@ def _rollout(
     limit: Array,
     schedule: _Schedule,
 ) -> Rollout:
-    dt, steps = schedule.dt, schedule.steps
+    dt, steps = schedule.grid.dt, schedule.grid.steps
     limit = per_axis(limit, len(x0), "state_limit", "state")
     # Whatever is not an array, such as a user's function, stays out of the loop's carry.
     control, fixed = eqx.partition(controller.init(plant.model, x0, dt, steps), eqx.is_array)
 
-    def step(carry: _Carry, k: Array) -> tuple[_Carry, PyTree]:
-        x, control, aim, label, totals, lost, noise = carry
-        t, target = k.astype(x.dtype) * dt, None
+    def step(now: _Carry, _: None) -> tuple[_Carry, PyTree]:
+        k, x, aim, active, target = now.k, now.x, now.aim, now.active, None
+        t = k.astype(x.dtype) * dt
         if reference is not None:
             aim, target = reference.step(aim, t, dt)
-        observation = Observation(t, x, target, label, k > 0)
-        control, (u, prediction) = controller.step(eqx.combine(control, fixed), observation)
-        sample = Sample(t, x, u, target, plant.residual(t, x, u), prediction)
+        observation = Observation(t, x, target, now.label, active & (k > 0))
+        control, (asked, prediction) = controller.step(eqx.combine(now.control, fixed), observation)
+        noise, draw = now.noise.step(plant, key, k)
+        u = plant.model.saturate(asked)
+        residual = plant.residual(t, x, u)
+        label = residual + draw.disturbance + draw.label_error
+        sample = Sample(t, x, u, target, residual, prediction, label, active)
 
-        after = advance(schedule.solver, plant, t, dt, x, u)
-        if plant.process_noise is not None and key is not None:
-            chunk, slot = lax.div(k, jnp.int32(_NOISE_CHUNK)), k & (_NOISE_CHUNK - 1)
-            noise, *_ = rarely(slot == 0, _draw, (noise, key, chunk))
-            draw = lax.dynamic_slice_in_dim(noise, slot * len(x), len(x))
-            after += per_axis(plant.process_noise, len(x), "process_noise", "state") * draw
+        after, span, ends = _period(plant, schedule, t, x, u, draw)
         after = jnp.where((jnp.abs(after) < limit).all(), after, jnp.nan)
-
         # The last sample only closes the record: no period follows it.
-        cost = jnp.where(k < steps, dt * _costs(sample), 0) - lost
-        summed = totals + cost
-        carry = _Carry(
-            jnp.where(k < steps, after, x),
-            eqx.filter(control, eqx.is_array),
-            aim,
-            sample.residual,
-            summed,
-            (summed - totals) - cost,
-            noise,
+        moves = active & (k < steps)
+        cost = jnp.where(moves, span * _costs(sample), 0) - now.lost
+        totals = now.totals + cost
+        then = _Carry(
+            k=k + 1,
+            x=jnp.where(moves, after, x),
+            control=eqx.filter(control, eqx.is_array),
+            aim=aim,
+            noise=noise,
+            label=label,
+            active=active & ~ends,
+            end_time=jnp.where(moves & ends, t + span, now.end_time),
+            saturated=now.saturated | (moves & (jnp.abs(u - asked) > 0).any()),
+            totals=totals,
+            lost=(totals - now.totals) - cost,
         )
-        return carry, schedule.keep(sample)
+        return then, schedule.keep(sample)
 
-    def run() -> tuple[_Carry, PyTree]:
-        start = _Carry(
-            x0,
-            control,
-            None if reference is None else reference.init(x0),
-            jnp.zeros(plant.model.residual_size(x0)),
-            jnp.zeros(4),
-            jnp.zeros(4),
-            None if plant.process_noise is None else jnp.zeros(_NOISE_CHUNK * len(x0)),
-        )
-
-        def counted(carry: tuple[Array, _Carry], _: None) -> tuple[tuple[Array, _Carry], PyTree]:
-            state, kept = step(carry[1], carry[0])
-            return (carry[0] + 1, state), kept
-
-        (_, end), trace = lax.scan(counted, (jnp.int32(0), start), length=steps + 1)
-        return end, trace
-
-    end, trace = sequential(run)
+    active = plant.clearance(x0) > 0
+    start = _Carry(
+        k=jnp.int32(0),
+        x=x0,
+        control=control,
+        aim=None if reference is None else reference.init(x0),
+        noise=Noise.blank(plant, x0),
+        label=jnp.zeros(plant.model.residual_size(x0)),
+        active=active,
+        end_time=jnp.where(active, jnp.full((), steps * dt, float), 0),
+        saturated=jnp.array(False),
+        totals=jnp.zeros(4),
+        lost=jnp.zeros(4),
+    )
+    end, trace = sequential(lambda: lax.scan(step, start, length=steps + 1))
     control = eqx.combine(end.control, fixed)
     diverged = ~jnp.isfinite(end.x).all()
     return Rollout(
-        trace,
-        Metrics(*jnp.where(diverged | jnp.isnan(end.totals), jnp.inf, end.totals)),
-        end.x,
-        controller.learner(control),
-        jnp.where(diverged, jnp.int32(Status.DIVERGED), controller.status(control)),
+        trace=trace,
+        metrics=Metrics(*jnp.where(diverged | jnp.isnan(end.totals), jnp.inf, end.totals)),
+        final_time=end.end_time,
+        final_state=end.x,
+        saturated=end.saturated,
+        learner=controller.learner(control),
+        status=jnp.where(diverged, jnp.int32(Status.DIVERGED), controller.status(control)),
     )

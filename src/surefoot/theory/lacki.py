@@ -1,4 +1,4 @@
-"""The LACKI paper's guarantees, as numbers. These run on the host, in float64."""
+"""The LACKI paper's guarantees."""
 
 import math
 from typing import Any
@@ -7,8 +7,6 @@ import numpy as np
 from jaxtyping import Float
 
 from surefoot._inputs import exact_floats, setting, whole
-
-__all__ = ["online_error_limit", "sample_complexity", "tracking_bound"]
 
 
 def sample_complexity(lipschitz: float, dimension: int, *, error: float, risk: float) -> int:

@@ -1,0 +1,84 @@
+"""Rigid-body dynamics in their usual form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from surefoot._inputs import interval, positive_definite
+from surefoot._linalg import dense, matrix, solve, times, vector
+from surefoot._trees import as_pytree
+from surefoot.plants.models import AbstractSecondOrderModel, function_or_constant, value_of
+
+
+class Mechanical(AbstractSecondOrderModel):
+    """M(q) q̈ + C(q, q̇) q̇ + G(q) = B u + d, so the residual is a generalised force.
+
+    A matrix may be given as a number or a diagonal.
+
+    Args:
+        mass: M, as a function of q or a constant.
+        gravity: G, likewise.
+        coriolis: `(q, q̇) -> C`. By default it follows from M, through the Christoffel symbols.
+        actuation: B, as a function of q or a constant.
+        input_limits: the `(lower, upper)` at which the input saturates.
+    """
+
+    mass: Callable[[Array], Any] | Array
+    gravity: Callable[[Array], Any] | Array
+    coriolis: Callable[[Array, Array], Any] | None
+    actuation: Callable[[Array], Any] | Array
+    input_limits: tuple[Array, Array] | None
+
+    def __init__(
+        self,
+        mass: Any,
+        gravity: Any = 0.0,
+        *,
+        coriolis: Callable[[Array, Array], Any] | None = None,
+        actuation: Any = 1.0,
+        input_limits: tuple[Any, Any] | None = None,
+    ) -> None:
+        self.mass = as_pytree(mass, "mass") if callable(mass) else positive_definite(mass, "mass")
+        self.gravity = function_or_constant(gravity, "gravity", ndim=1)
+        self.coriolis = None if coriolis is None else as_pytree(coriolis, "coriolis")
+        self.actuation = function_or_constant(actuation, "actuation", ndim=2)
+        self.input_limits = None if input_limits is None else interval(input_limits, "input_limits")
+
+    def inertia(self, q: Float[Array, " n"]) -> Float[Array, "n *n"]:
+        """M, as a matrix or a diagonal."""
+        return matrix(value_of(self.mass, q), len(q), "mass")
+
+    def input_matrix(self, q: Float[Array, " n"]) -> Float[Array, "n *input"]:
+        """B, as a matrix or a diagonal."""
+        return matrix(value_of(self.actuation, q), len(q), "actuation")
+
+    def bias(self, x: Float[Array, " 2*n"], velocity: Float[Array, " n"]) -> Float[Array, " n"]:
+        """C(q, q̇) `velocity` + G(q)."""
+        n = len(velocity)
+        q, v = x[:n], x[n:]
+        force = vector(value_of(self.gravity, q), n, "gravity")
+        if self.coriolis is not None:
+            return force + times(matrix(self.coriolis(q, v), n, "coriolis"), velocity)
+        if not callable(self.mass):
+            return force
+        slopes = jax.jacfwd(lambda q: dense(self.inertia(q)))(q)
+        symbols = (slopes + slopes.transpose(0, 2, 1) - slopes.transpose(2, 0, 1)) / 2
+        return force + (symbols * velocity[:, None] * v).sum((1, 2))
+
+    def acceleration(self, x: Array, u: Array, d: Array) -> Array:
+        q, v = x[: len(d)], x[len(d) :]
+        return solve(self.inertia(q), times(self.input_matrix(q), u) + d - self.bias(x, v))
+
+    def input_for(self, x: Array, acceleration: Array, d: Array) -> Array:
+        q, v = x[: len(d)], x[len(d) :]
+        return solve(
+            self.input_matrix(q), times(self.inertia(q), acceleration) + self.bias(x, v) - d
+        )
+
+    def saturate(self, u: Array) -> Array:
+        if self.input_limits is None:
+            return u
+        return jnp.clip(u, *(vector(limit, len(u), "input_limits") for limit in self.input_limits))

@@ -1,0 +1,1 @@
+"""Safe sets, tubes and safe exploration."""
