@@ -41,13 +41,22 @@ def test_the_exact_one_equals_scikit_learn(double, atol):
 def test_optimize_finds_scikit_learns_hyperparameters_in_any_units():
     xs, ys, _ = data()
     kernel = ConstantKernel() * RBF([1.0, 1.0]) + WhiteKernel(0.1)
-    peer = GaussianProcessRegressor(kernel).fit(xs, ys)
+    peer = GaussianProcessRegressor(kernel).fit(xs, ys - ys.mean())
     for units, scale in (np.ones(2), 1.0), (np.array([1e4, 1e-3]), 1e3):
         model = sf.GaussianProcess([1.0, 1.0]).optimize(xs * units, ys * scale)
         likelihood = model.log_likelihood + len(ys) * np.log(scale)
         assert_allclose(likelihood, peer.log_marginal_likelihood(), atol=0.2)
         assert_allclose(model.length_scale / units, peer.kernel_.k1.k2.length_scale, rtol=0.15)
         assert_allclose(model.noise_std / scale, peer.kernel_.k2.noise_level**0.5, rtol=0.02)
+
+
+def test_optimize_copes_with_offsets_and_outputs_in_mixed_units():
+    xs = np.linspace(0, 1, 100)
+    truth = np.stack([1000 + np.sin(12 * xs), 1e-3 * np.cos(20 * xs)], 1)
+    ys = truth + np.random.default_rng(0).normal(size=(100, 2)) * [1e-2, 1e-5]
+    prediction = sf.GaussianProcess().optimize(xs, ys).predict(xs)
+    assert (np.abs(prediction.mean - truth).max(0) < np.array([3e-2, 3e-5])).all()
+    assert (np.asarray(prediction.std).max(0) < [2e-2, 2e-5]).all()
 
 
 def test_no_noise_and_repeated_inputs_still_factorise():

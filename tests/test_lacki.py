@@ -160,6 +160,11 @@ def test_equal_inputs_with_distant_labels_are_reported():
     assert (clash.status, clash.guaranteed, clash.lipschitz) == (sf.Status.CONTRADICTED, False, 9)
 
 
+def test_a_hint_from_elsewhere_does_no_harm():
+    model = sf.LACKI(0.0).fit([0, 1], [0, 1])
+    assert_allclose(model.update(0.5, 2.0, hint=model.probe(9.0)[1]).lipschitz, 4, rtol=1e-5)
+
+
 def test_rounding_in_the_labels_does_not_inflate_the_constant():
     xs = np.linspace(0, 1e-4, 500)
     assert sf.LACKI(0.0).fit(xs, np.float32(1 + xs)).lipschitz <= 1

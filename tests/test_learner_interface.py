@@ -147,6 +147,7 @@ STAMPS = 1.7e9 + np.arange(100.0)
     ("xs", "ys", "cause"),
     [
         ([0, 1], [0, np.nan], r"`ys` has nan at index \[1"),
+        ([0, 1], np.ma.masked_equal([0, -999], -999), "`ys` has nan"),
         ([0, np.inf], [0, 1], "`xs` has inf"),
         ([0, 1, 2], [0, 1], "3 rows but `ys` has 2"),
         ([[0, 1], [2]], [0, 1], "rectangular"),
@@ -163,9 +164,30 @@ def test_bad_data_is_refused_with_its_cause(xs, ys, cause):
         sf.LACKI(0).fit(xs, ys)
 
 
-def test_time_stamps_are_refused_one_at_a_time_too():
+@pytest.mark.parametrize("name", ["lacki", "gp", "sparse", "linear"])
+def test_time_stamps_are_refused_one_at_a_time_too(name):
     with pytest.raises(ValueError, match="Subtract an offset"):
-        sf.LACKI(0).update(STAMPS[0], 0).update(STAMPS[1], 1)
+        LEARNERS[name]().update(STAMPS[0], 0).update(STAMPS[1], 1)
+
+
+def test_an_offset_that_float32_can_resolve_is_accepted():
+    model = sf.LACKI(0).fit([101325.3, 101326.7], [0, 1]).update(101326.0, 0.5)
+    assert_allclose(model.predict(101325.65).mean, 0.25, atol=0.01)
+
+
+@pytest.mark.parametrize("unit", [1e-22, 1e21])
+def test_extreme_units(unit):
+    for learner in sf.LinearModel(), sf.LACKI(0.0, norm=2):
+        expected = learner.fit(XS, YS).predict(QUERIES).mean
+        assert_allclose(
+            learner.fit(XS * unit, YS).predict(QUERIES * unit).mean, expected, atol=1e-4
+        )
+
+
+def test_a_known_function_takes_batches_before_it_has_shapes():
+    assert_array_equal(
+        sf.KnownFunction(jnp.prod).predict([[1, 2], [3, 4], [5, 6]]).mean, [2, 12, 30]
+    )
 
 
 def test_time_stamps_work_in_float64(x64):

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,6 +50,17 @@ def test_new_args_keys_and_counts_do_not_recompile(compilations):
     sf.monte_carlo(draws, 5, key=other, args={"scale": 2.0, "name": "a"})
     assert not compilations
     assert_array_equal(second[:5], 2 * first)
+
+
+def test_a_method_sees_its_object_as_it_is_now_and_a_partial_stays_static():
+    class Study:
+        def trial(self, key, size=1):
+            return jnp.full(size, self.gain)
+
+    study, key = Study(), jax.random.key(0)
+    for study.gain in 1, 2:
+        assert sf.monte_carlo(study.trial, 1, key=key) == study.gain
+    assert sf.monte_carlo(functools.partial(study.trial, size=3), 2, key=key).shape == (2, 3)
 
 
 def test_progress_rises_to_the_total(capsys):

@@ -171,6 +171,24 @@ class Still(sf.AbstractModel):
         return 1
 
 
+class Integrator(sf.AbstractController):
+    def init(self, model, x0, dt, n):
+        return {"sum": 0.0, "steps": 0}
+
+    def step(self, state, observation):
+        total = state["sum"] + 1.0
+        u = jnp.array([total + state["steps"]])
+        return {"sum": total, "steps": state["steps"] + 1}, sf.Action(u, jnp.zeros(1))
+
+
+def test_a_users_controller_and_first_order_model():
+    result = sf.rollout(
+        sf.Plant(Still()), Integrator(), [4.0, 1.0, 5.0], [1, 1, 1], dt=1, duration=2
+    )
+    assert_array_equal(result.trace.u[:, 0], [1, 3, 5])
+    assert_allclose(result.metrics[:2], [10, 0], rtol=1e-6)
+
+
 def test_process_noise_is_white_and_does_not_depend_on_the_duration():
     plant = sf.Plant(Still(), process_noise=[0.1, 0.0, 2.0])
     long, short = (
@@ -229,6 +247,8 @@ def test_new_numbers_do_not_recompile(compilations):
         ({"x0": [1, np.nan]}, "`x0` has nan"),
         ({"k1": [1, 2]}, "`k1` must be a number"),
         ({"record": ["state"]}, "Cannot record"),
+        ({"solver": diffrax.LeapfrogMidpoint()}, "starts afresh"),
+        ({"k1": [[1, 2]]}, "gains are square"),
         ({"learner": jnp.sin}, "KnownFunction"),
     ],
 )

@@ -11,6 +11,8 @@ import surefoot as sf
 from surefoot import _xla
 from surefoot.experiments import wing_rock
 
+TABLE = jnp.linspace(-3, 3, 5000)
+
 
 @pytest.mark.parametrize("n", [32, 96, 1024])
 def test_least_is_min(n):
@@ -26,16 +28,11 @@ def is_one_kernel(function, *args):
     )
 
 
-checked = pytest.mark.skipif(jax.__version_info__[:2] > _xla._CHECKED_UP_TO, reason="a newer JAX")
-
-
-@checked
 @pytest.mark.parametrize("controller", wing_rock.CONTROLLERS)
 def test_the_wing_rock_loop_is_one_kernel(controller):
     assert is_one_kernel(wing_rock.trial(controller), jax.random.key(0))
 
 
-@checked
 @pytest.mark.parametrize("solver", [None, diffrax.Heun()])
 def test_a_users_plant_is_one_kernel(solver):
     def run(x0):
@@ -57,6 +54,8 @@ def test_a_users_plant_is_one_kernel(solver):
         lambda v: v.at[jnp.argsort(v)[:3]].add(1),
         lambda v: jnp.tanh(jnp.outer(v, v) @ v),
         lambda v: jnp.linalg.solve(jnp.diag(2 + v**2), v),
+        lambda v: jnp.sin(v + TABLE[jnp.argmin(jnp.abs(TABLE - v[0]))]),
+        lambda v: v + (v[:64].reshape(8, 8) @ v[64:128].reshape(8, 8))[0, 1] / 9,
         lambda v: v / jnp.outer(v, v).sum(),
     ],
 )
@@ -67,6 +66,11 @@ def test_sequential_equals_the_plain_loop(step):
     vs = np.random.default_rng(0).uniform(size=(2, 208)).astype(np.float32)
     fast = jax.jit(jax.vmap(lambda v, n: _xla.sequential(lambda: loop(v, n))))(vs, jnp.arange(2))
     assert_allclose(fast, jax.vmap(loop)(vs, jnp.arange(2)), rtol=1e-4)
+
+
+def test_the_environment_can_switch_the_one_kernel_off(monkeypatch):
+    monkeypatch.setenv("SUREFOOT_ONE_KERNEL", "0")
+    assert not is_one_kernel(lambda v: _xla.sequential(lambda: v + 1), 1.0)
 
 
 def test_a_study_lowers_for_cuda():

@@ -14,6 +14,9 @@ from jaxtyping import Array
 
 from surefoot._trees import is_traced
 
+RESOLUTION = 0.02
+"""The share of a column's range by which rounding may move a value."""
+
 
 def float_dtype() -> np.dtype:
     """float32, or float64 where the user has enabled it."""
@@ -22,7 +25,8 @@ def float_dtype() -> np.dtype:
 
 def _on_host(value: Any, name: str) -> np.ndarray:
     try:
-        array = np.asarray(value)
+        masked = isinstance(value, np.ma.MaskedArray)
+        array = value.astype(float).filled(np.nan) if masked else np.asarray(value)
         if value is None or array.dtype.kind in "cmMSU":
             raise TypeError(f"found {'None' if value is None else array.dtype}")
         return array if array.dtype.kind == "f" else array.astype(np.float64)
@@ -146,7 +150,7 @@ def check_resolution(rows: np.ndarray, name: str) -> None:
     error, spread = np.abs(narrow - rows).max(0), np.ptp(rows, axis=0)
     # Differences in float64's last digits are a constant column's rounding, not information.
     varies = spread > 1e-14 * np.abs(rows).max(0)
-    lost = varies & (error > 1e-3 * spread)
+    lost = varies & (error > RESOLUTION * spread)
     # Dense data merge a few neighbours anyway. Only an offset makes that the user's to cure.
     offset = varies & (error > 1e-6 * spread)
     if offset.any() and len(np.unique(narrow, axis=0)) < 0.99 * len(np.unique(rows, axis=0)):

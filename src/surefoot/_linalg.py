@@ -38,6 +38,11 @@ def dot(a: Array, b: Array) -> Array:
 
 
 def times(a: Float[Array, "n *k"], v: Float[Array, " k"]) -> Float[Array, " n"]:
+    if jnp.shape(v) != a.shape[-1:]:
+        raise ValueError(
+            f"A gain or matrix of shape {a.shape} meets a vector of shape {jnp.shape(v)}. Check "
+            "that gains are square, and that the input has an entry for each actuator."
+        )
     return dot(a, v) if a.ndim == 2 else a * v
 
 
@@ -66,7 +71,9 @@ def norm(v: Float[Array, " n"]) -> Float[Array, ""]:
     """The 2-norm, with a gradient of 0 at 0 in place of NaN."""
     if v.size == 1:
         return jnp.abs(v).reshape(())
-    return root(jnp.sum(v * v))
+    # Dividing by the largest entry keeps the squares within range, in any units.
+    unit = lax.stop_gradient(jnp.abs(v).max())
+    return unit * root(jnp.sum((v / jnp.where(unit > 0, unit, 1)) ** 2))
 
 
 def root(value: Array) -> Array:

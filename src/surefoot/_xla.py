@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap, sequential_vmap
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array, Bool, Float, Int
+
+from surefoot._kernel import as_one_kernel
 
 T = TypeVar("T")
 
@@ -90,48 +90,6 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
     return _differentiated_as(branch, loop)(state, needed)
 
 
-# XLA's single-kernel emitter aborts on an operation that it lacks, so only these are given to it.
-_INLINE = frozenset(
-    """abs acos add and argmax argmin asin atan atan2 bitcast_convert_type broadcast_in_dim ceil
-    clamp closed_call concatenate cond convert_element_type copy cos cosh custom_jvp_call
-    custom_vmap_call div dynamic_slice dynamic_update_slice eq erf erf_inv exp expm1 floor
-    gather ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg
-    nonbatchable not optimization_barrier or pad platform_index pow random_bits random_fold_in
-    random_split random_unwrap random_wrap reduce_and reduce_or rem reshape rev round rsqrt scan
-    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice split
-    sqrt square squeeze stack stop_gradient sub tan tanh tile transpose unstack unvmap_any while
-    xla_metadata_value xor
-    """.split()  # noqa: SIM905
-)
-# On large float arrays, XLA hands these to a library, which that emitter cannot call.
-_INLINE_IF_SMALL = frozenset({"dot_general", "reduce_max", "reduce_min", "reduce_sum"})
-_SMALL = 1024
-# A write to one place becomes a slice. The second is how diffrax stores a solver's stages.
-_INLINE_IF_ONE_INDEX = frozenset({"scatter", "scatter-add", "maybe_set"})
-_CHECKED_UP_TO = (0, 12)
-"""Newer versions of JAX are left to choose their own kernels, until they have been tested."""
-
-
-def _fits_one_kernel(jaxpr: Any) -> bool:
-    def fits(equation: Any) -> bool:
-        name = equation.primitive.name
-        arrays = [variable.aval for variable in (*equation.invars, *equation.outvars)]
-        if name in _INLINE_IF_ONE_INDEX:
-            return all(a.ndim <= (name != "maybe_set") for a in arrays if a.dtype.kind == "i")
-        if name in _INLINE_IF_SMALL:
-            return all(a.size <= _SMALL or a.dtype.kind == "i" for a in arrays)
-        return name in _INLINE and all(map(_fits_one_kernel, jaxprs_in_params(equation.params)))
-
-    return all(map(fits, jaxpr.eqns))
-
-
-def _as_one_kernel(function: Callable[..., list[Array]], *args: Array) -> list[Array]:
-    # The emitter also aborts on a parameter that nothing uses, so each is returned and kept alive.
-    outputs, echo = jax.jit(lambda *args: lax.optimization_barrier((function(*args), args)))(*args)
-    outputs = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
-    return [lax.optimization_barrier((output, echo))[0] for output in outputs]  # pyright: ignore
-
-
 def sequential(loop: Callable[[], T]) -> T:
     """`loop()`, for a long loop of small steps that returns arrays.
 
@@ -145,8 +103,7 @@ def sequential(loop: Callable[[], T]) -> T:
     def plain(*captured: Array) -> list[Array]:
         return eval_jaxpr(jaxpr, captured)
 
-    whole = jax.__version_info__[:2] <= _CHECKED_UP_TO and _fits_one_kernel(jaxpr)
-    on_cpu = sequential_vmap(functools.partial(_as_one_kernel, plain) if whole else plain)
+    on_cpu = sequential_vmap(as_one_kernel(plain, jaxpr))
 
     def fast(*captured: Array) -> list[Array]:
         return lax.platform_dependent(*captured, cpu=on_cpu, default=plain)

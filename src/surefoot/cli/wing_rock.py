@@ -65,7 +65,7 @@ def _summary(name: str, outcome: Outcome) -> list[str]:
     with np.errstate(divide="ignore"):
         medians = [sf.quantile(np.log(np.asarray(metric))) for metric in outcome.metrics]
     diverged = sf.rate(outcome.status == sf.Status.DIVERGED)
-    cells = ["none" if m.value == -math.inf else interval(m, ".2f") for m in medians]
+    cells = ["no error" if m.value == -math.inf else interval(m, ".2f") for m in medians]
     return [name, *cells, interval(diverged, ".1%")]
 
 

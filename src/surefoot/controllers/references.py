@@ -1,6 +1,7 @@
 """What a controller is asked to follow."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -34,12 +35,21 @@ class AbstractReference(eqx.Module):
         """The state at `t + dt`, and the target at `t`."""
 
 
+def _constant(value: Array, t: Array) -> Array:
+    return value
+
+
 class Trajectory(AbstractReference):
-    """A desired position `t -> q`, differentiated twice by JAX. A number serves every axis."""
+    """A desired position `t -> q`, differentiated twice by JAX, or a constant one.
+
+    A number serves every axis.
+    """
 
     position: Callable[[Array], Any]
 
-    def __init__(self, position: Callable[[Array], Any]) -> None:
+    def __init__(self, position: Any) -> None:
+        if not callable(position):
+            position = functools.partial(_constant, setting(position, "reference", ndim=1))
         self.position = as_pytree(position, "position")
 
     def init(self, x0: Array) -> Float[Array, " n"]:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from surefoot._inputs import exact_floats, floats, lost_resolution, whole
+from surefoot._inputs import RESOLUTION, exact_floats, floats, lost_resolution, whole
 from surefoot._trees import is_staging, is_traced, jit, replace, select
 from surefoot._xla import sequential
 from surefoot.learners.data import Layout, Shape, training_data
@@ -161,6 +161,10 @@ class AbstractOnlineLearner(AbstractLearner):
         """The same memory, with room for `capacity` samples in all."""
         return self.memory
 
+    def _roomier(self, count: int) -> int:
+        """The capacity to grow to. Each new one costs a compilation."""
+        return max(256, 4 * count)
+
     def _probe(self, x: Float[Array, " d"]) -> tuple[Prediction, PyTree]:
         """`_predict`, and anything found on the way that would speed up learning at `x`."""
         return self._predict(x), None
@@ -230,6 +234,10 @@ class AbstractOnlineLearner(AbstractLearner):
         A full learner or a sample that is not finite raises a `ValueError`. Under tracing the
         sample is left out, and `status` says why.
         """
+        if np.ndim(where):
+            raise ValueError(
+                "`update` takes one sample, so `where` is one boolean. Use `fit` for many."
+            )
         if not is_traced(where) and not where:
             return self
         given, x, y = x, floats(x, "x"), floats(y, "y")
@@ -250,16 +258,16 @@ class AbstractOnlineLearner(AbstractLearner):
                     "it to let it grow."
                 )
             if count >= layout.capacity:
-                learner = _resize(self, dataclasses.replace(layout, capacity=max(256, 4 * count)))
+                learner = _resize(self, dataclasses.replace(layout, capacity=self._roomier(count)))
         return _update(learner, x, y, where if is_traced(where) else np.True_, hint)
 
     def _check_resolution(self, exact: np.ndarray, narrow: np.ndarray) -> None:
         """Refuse an input that rounding moves by much of the inputs' range, like a time stamp."""
         error = np.abs(narrow - exact)
-        seen = self._input_range() if error.max() > 1e-3 and self.count else None
+        seen = self._input_range() if error.max() > RESOLUTION and self.count else None
         if seen is not None:
             spread = np.maximum(np.asarray(seen[1]), exact) - np.minimum(np.asarray(seen[0]), exact)
-            if (lost := error > 1e-3 * np.maximum(spread, 1)).any():
+            if (lost := error > RESOLUTION * np.maximum(spread, 1)).any():
                 raise lost_resolution("x", int(lost.argmax()), exact[lost.argmax()])
 
 
@@ -278,6 +286,10 @@ def _fit(learner: Any, layout: Layout, xs: Array, ys: Array, where: Array) -> An
 
 @jit
 def _predict(learner: AbstractLearner, layout: Layout, x: Array) -> Prediction:
+    if learner.count.ndim:
+        raise ValueError(
+            "This is a batch of learners. Use `jax.vmap`, or pick one by `jax.tree.map`."
+        )
     batch = layout.batch_shape(x.shape)
     if batch:
         prediction = learner._predict_many(x.reshape(-1, layout.inputs))

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from surefoot._inputs import floats
 from surefoot._trees import as_pytree
 from surefoot.learners.base import AbstractOnlineLearner, Prediction
 
@@ -38,7 +40,11 @@ class KnownFunction(AbstractOnlineLearner):
 
     def predict(self, x: Any) -> Prediction:
         if self.layout is None:
-            value = jnp.asarray(self.function(jnp.asarray(x, float)), float)
+            # With no shapes to go by, a last axis is taken to be the features.
+            function, x = self.function, jnp.asarray(floats(x, "x"))
+            for _ in x.shape[:-1]:
+                function = jax.vmap(function)
+            value = jnp.asarray(function(x), float)
             return Prediction(value, value, value)
         return super().predict(x)
 

@@ -7,7 +7,10 @@ from typing import Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
+
+from surefoot._linalg import root
 
 Norm = Literal["max", 1, 2]
 
@@ -38,7 +41,7 @@ class Distance(eqx.Module):
             raise ValueError(
                 f"`metric` must return one number, but it returns shape {distances.shape[1:]}."
             )
-        return self._raised(distances.reshape(-1).astype(x.dtype))
+        return self._raised(jnp.abs(distances.reshape(-1).astype(x.dtype)))
 
     def to_boxes(
         self, x: Float[Array, " d"], lows: Sequence[Array], highs: Sequence[Array]
@@ -56,8 +59,11 @@ class Distance(eqx.Module):
             return self._raised(functools.reduce(larger, parts))
         if self.norm == 1:
             return self._raised(functools.reduce(jnp.add, parts))
-        squares = functools.reduce(jnp.add, [part * part for part in parts])
-        return self._raised(_power(squares, 0.5))
+        # Dividing by the largest part keeps the squares within range, in any units.
+        unit = lax.stop_gradient(functools.reduce(larger, parts))
+        shrink = 1 / jnp.where(unit > 0, unit, 1)
+        squares = functools.reduce(jnp.add, [(part * shrink) ** 2 for part in parts])
+        return self._raised(unit * root(squares))
 
     def weighted(self, offsets: Sequence[Array]) -> Sequence[Array]:
         if self.weights is None:

@@ -14,6 +14,7 @@ from surefoot._linalg import dot, root
 from surefoot._trees import jit, replace
 from surefoot.learners.base import Prediction
 from surefoot.learners.data import training_data
+from surefoot.learners.density import spread_of
 from surefoot.learners.kernel import AbstractGaussianProcess
 
 _MOST_SAMPLES = 20_000
@@ -45,6 +46,9 @@ class GaussianProcess(AbstractGaussianProcess):
         beta: the bounds lie this many standard deviations from the mean.
     """
 
+    output_scale: Float[Array, "*m"]
+    """Multiplies σ and the noise for each output. `optimize` sets it, for outputs in mixed units."""
+
     def __init__(
         self,
         length_scale: Any = 1.0,
@@ -55,6 +59,7 @@ class GaussianProcess(AbstractGaussianProcess):
         beta: Any = 2.0,
     ) -> None:
         self._set_prior(length_scale, noise_std, signal_std, prior_mean, beta)
+        self.output_scale = jnp.ones(())
 
     @property
     def effective_noise_std(self) -> Float[Array, ""]:
@@ -69,15 +74,17 @@ class GaussianProcess(AbstractGaussianProcess):
         if self.layout is None:
             return jnp.zeros(())
         _, _, factor, whitened, _ = self.memory
-        each = jnp.log(self.signal_std) + math.log(2 * math.pi) / 2
+        signal = self.signal_std * self.output_scale
+        each = jnp.log(signal).mean() + math.log(2 * math.pi) / 2
         volume = jnp.log(jnp.diagonal(factor)).sum() + self.count * each
-        return -jnp.sum((whitened / self.signal_std) ** 2) / 2 - self.layout.outputs * volume
+        return -jnp.sum((whitened / signal) ** 2) / 2 - self.layout.outputs * volume
 
     def optimize(self, xs: Any, ys: Any, *, where: Any = None, noise: bool = True) -> Self:
         """`fit`, with the ℓ, σ and (if `noise`) noise that maximise the marginal likelihood.
 
-        BFGS starts from the likeliest of this learner's values and a few that suit the data's
-        units. A single ℓ stays single, so give one per input if they differ in units.
+        The prior mean becomes the labels' mean. BFGS starts from the likeliest of this learner's
+        values and a few that suit the data's units. A single ℓ stays single, so give one per input
+        if they differ in units.
         """
         _, inputs, labels, mask = training_data(xs, ys, where)
         return _optimize(self._cleared(), inputs, labels, mask, noise).fit(xs, ys, where=where)
@@ -91,6 +98,9 @@ class GaussianProcess(AbstractGaussianProcess):
         n = _checked(max(capacity, 1))
         points, held, nugget = jnp.zeros((inputs, n)), jnp.zeros(n, bool), self._least_nugget(n)
         return _Memory(points, held, jnp.eye(n), jnp.zeros((n, outputs)), nugget)
+
+    def _roomier(self, count: int) -> int:
+        return max(256, count + 1, min(count * 3 // 2, _MOST_SAMPLES))
 
     def _grow(self, capacity: int) -> _Memory:
         points, held, factor, whitened, nugget = self.memory
@@ -119,7 +129,7 @@ class GaussianProcess(AbstractGaussianProcess):
     def _probe(self, x: Array) -> tuple[Prediction, Float[Array, " n"]]:
         row = self._project(x[None])[:, 0]
         mean = self.prior_mean + dot(row, self.memory.whitened)
-        std = self.signal_std * root(1 - dot(row, row))
+        std = self.signal_std * self.output_scale * root(1 - dot(row, row))
         return Prediction.gaussian(mean, std, self.beta), row
 
     def _predict(self, x: Array) -> Prediction:
@@ -190,6 +200,11 @@ def _factorise_jvp(primals: tuple, tangents: tuple) -> tuple:
 @jit
 def _optimize(gp: Any, xs: Array, ys: Array, where: Array, noise: bool) -> Any:
     """The learner with its likeliest hyperparameters, searched over their logs."""
+    mean, scatter = spread_of(ys, where)
+    size = jnp.where(scatter.max() > 0, scatter.max(), 1)
+    # A noise that the user fixed is in the same units for every output.
+    scale = jnp.where(scatter > 0, scatter / size, 1) if noise else jnp.ones(())
+    gp = replace(gp, prior_mean=mean, output_scale=scale)
 
     def candidate(logs: tuple[Array, Array, Array]) -> Any:
         length, signal, noise_std = map(jnp.exp, logs)
@@ -200,14 +215,11 @@ def _optimize(gp: Any, xs: Array, ys: Array, where: Array, noise: bool) -> Any:
         likelihood = candidate(logs).fit(xs, ys, where=where).log_likelihood
         return jnp.nan_to_num(-likelihood / jnp.maximum(where.sum(), 1), nan=jnp.inf)
 
-    spread = xs.std(0, where=where[:, None])
+    spread = spread_of(xs, where)[1]
     spread = spread if gp.length_scale.size > 1 else spread.max().reshape(gp.length_scale.shape)
     spread = jnp.where(spread > 0, spread, gp.length_scale)
-    size = jnp.sqrt(jnp.mean(gp._centred(ys) ** 2, where=where[:, None]))
-    scatter = ys.std(0, where=where[:, None]).mean()
-    size, scatter = jnp.where(size > 0, size, 1), jnp.where(scatter > 0, scatter, 1)
     starts = [(gp.length_scale, gp.signal_std, jnp.maximum(gp.noise_std, 1e-3 * gp.signal_std))]
-    starts += [(a * spread, size, b * scatter) for a in (0.1, 0.3, 1, 3) for b in (0.1, 0.5)]
+    starts += [(a * spread, size, b * size) for a in (0.1, 0.3, 1, 3) for b in (0.1, 0.5)]
     logs = jax.tree.map(lambda *values: jnp.log(jnp.stack(values)), *starts)
     best = jnp.argmin(lax.map(loss, logs))
     start = jax.tree.map(lambda values: values[best], logs)

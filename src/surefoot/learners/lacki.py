@@ -66,6 +66,7 @@ class _Envelope(NamedTuple):
     lower: Float[Array, " m"]
     upper: Float[Array, " m"]
     home: Int[Array, ""]
+    x: Float[Array, " d"]
 
 
 class LACKI(AbstractOnlineLearner):
@@ -208,7 +209,7 @@ class LACKI(AbstractOnlineLearner):
         least, home = self.memory.blocks.search(
             x, self._distance(), _Ceilings(constant), start, jnp.array(True)
         )
-        return _Envelope(-jnp.stack(least[m:]), jnp.stack(least[:m]), home)
+        return _Envelope(-jnp.stack(least[m:]), jnp.stack(least[:m]), home, x)
 
     def _bounded(self, lower: Array, upper: Array) -> Prediction:
         if self.prior_bounds is not None:
@@ -221,7 +222,7 @@ class LACKI(AbstractOnlineLearner):
         return self._bounded(jnp.array(-jnp.inf), jnp.array(jnp.inf))
 
     def _probe(self, x: Array) -> tuple[Prediction, _Envelope | None]:
-        envelope = lower, upper, _ = self._envelope(x, self._constant())
+        envelope = lower, upper, _, _ = self._envelope(x, self._constant())
         # Rounding in the labels and in L d must not cost the guarantee.
         reach = jnp.where(jnp.isfinite(upper - lower), upper - lower, 0)
         margin = self._allowance() / 2 + 2 * lax.stop_gradient(
@@ -241,12 +242,13 @@ class LACKI(AbstractOnlineLearner):
 
     def _absorb(self, x: Array, y: Array, wanted: Array, hint: _Envelope | None) -> _Memory:
         blocks, slope, largest, clash = self.memory
-        lower, upper, home = self._envelope(x, self._constant()) if hint is None else hint
+        lower, upper, home, asked = self._envelope(x, self._constant()) if hint is None else hint
         distance, allowance = self._distance(), self._allowance()
         # Writing before the search below reads lets XLA update the blocks in place.
         blocks = blocks.add(jnp.concatenate([x, y]), home, wanted, distance)
         # Only a label outside [l − λ, u + λ] can steepen the slope, and that is rare.
-        outside = wanted & ((y - allowance > upper) | (y + allowance < lower)).any()
+        outside = ((y - allowance > upper) | (y + allowance < lower)).any()
+        outside = wanted & (outside | (asked != x).any())
 
         def steepen() -> tuple[Array, Array]:
             start = [*(-slope[j] for j in range(len(y))), jnp.zeros((), x.dtype)]

@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from surefoot._inputs import setting
-from surefoot._linalg import dot, root
+from surefoot._linalg import dot, norm
 from surefoot.learners.base import AbstractOnlineLearner, Prediction
 
 
@@ -70,17 +71,22 @@ class LinearModel(AbstractOnlineLearner):
         factor = _triangular(jnp.vstack([factor, jnp.sqrt(n / (n + 1)) * offset]))
         return _Memory(centre + offset / (n + 1), factor)
 
+    def _input_range(self) -> tuple[Array, Array]:
+        assert self.layout is not None
+        centre, factor = (part[..., : self.layout.inputs] for part in self.memory)
+        spread = jax.vmap(norm, 1)(factor) / jnp.sqrt(self.count)
+        return centre - spread, centre + spread
+
     def _solve(self) -> _Solution:
         assert self.layout is not None
         d, factor = self.layout.inputs, self.memory.factor
         # A ridge just above rounding, in each input's own units, settles collinear inputs.
-        sizes = root((factor[:, :d] ** 2).sum(0))
+        sizes = jax.vmap(norm, 1)(factor[:, :d])
         ridge = jnp.where(sizes > 0, jnp.finfo(sizes.dtype).eps ** 0.6 * sizes, 1)
         factor = _triangular(jnp.vstack([factor, jnp.eye(d, len(factor)) * ridge[:, None]]))
         whitener = solve_triangular(factor[:d, :d], jnp.eye(d))
-        spare = self.count - d - 1
-        squares = (factor[d:, d:] ** 2).sum(0) / jnp.maximum(spare, 1)
-        return _Solution(dot(whitener, factor[:d, d:]), whitener, root(squares))
+        scatter = jax.vmap(norm, 1)(factor[d:, d:]) / jnp.sqrt(jnp.maximum(self.count - d - 1, 1))
+        return _Solution(dot(whitener, factor[:d, d:]), whitener, scatter)
 
     def _predict(self, x: Array) -> Prediction:
         slopes, whitener, scatter = self._solve()
@@ -100,7 +106,7 @@ def _triangular(rows: Float[Array, "n k"]) -> Float[Array, "k k"]:
     columns = jnp.arange(rows.shape[1])
 
     def eliminate(rows: Array, j: Array) -> tuple[Array, Array]:
-        length = root(jnp.sum(rows[:, j] ** 2))
+        length = norm(rows[:, j])
         unit = rows[:, j] / jnp.where(length > 0, length, 1)
         shares = jnp.where(columns >= j, dot(unit, rows), 0)
         return rows - unit[:, None] * shares, shares

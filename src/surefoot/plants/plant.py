@@ -1,5 +1,6 @@
 """The true system: a nominal model, and all that it misses."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,11 @@ class Plant(eqx.Module):
             raise ValueError(
                 f"`model` must be a model such as `ControlAffine(drift, gain)`, not {model!r}."
             )
+        if inspect.isfunction(residual):
+            try:
+                inspect.signature(residual).bind("t", "x", "u")
+            except TypeError:
+                raise ValueError("`residual` must take three arguments: `(t, x, u)`.") from None
         self.model = model
         self.residual_function = None if residual is None else as_pytree(residual, "residual")
         self.process_noise = _size(process_noise, "process_noise")

@@ -56,7 +56,7 @@ def _boxes(panel: Axes, columns: dict[str, np.ndarray]) -> None:
     panel.set_ylim(low - margin, high + margin)
     for place, name in enumerate(logs):
         if name not in shown:
-            panel.text(place, low, "none", ha="center", color=_COLOURS[name])
+            panel.text(place, low, "no error", ha="center", color=_COLOURS[name])
             continue
         panel.boxplot(
             np.minimum(shown[name], high + 100),

@@ -20,7 +20,10 @@ class Grid(eqx.Module):
     @classmethod
     def of(cls, dt: Any, duration: Any, *, round_up: bool = False) -> Self:
         if is_traced((dt, duration)):
-            raise ValueError("`dt` and `duration` fix the number of samples, so cannot be traced.")
+            raise ValueError(
+                "`dt` and `duration` fix the number of samples, so they cannot be "
+                "traced. Bind them with a closure or `functools.partial`, not as arguments."
+            )
         setting(dt, "dt", above=0)
         setting(duration, "duration", above=0)
         steps = round(periods := float(duration) / float(dt))

@@ -18,6 +18,11 @@ def prepared(solver: diffrax.AbstractSolver | None) -> diffrax.AbstractSolver:
     solver = diffrax.Tsit5() if solver is None else solver
     if not isinstance(solver, diffrax.AbstractSolver):
         raise ValueError(f"`solver` must be one of diffrax's, such as `Tsit5()`, not {solver!r}.")
+    if isinstance(solver, diffrax.LeapfrogMidpoint | diffrax.SemiImplicitEuler):
+        raise ValueError(
+            f"{type(solver).__name__} needs earlier steps or a split system, and each period starts "
+            "afresh. Use a Runge–Kutta solver."
+        )
     if isinstance(solver, diffrax.AbstractRungeKutta) and solver.scan_kind is None:
         # The default loop over the stages has no forward mode.
         solver = replace(solver, scan_kind="bounded")

@@ -1,6 +1,7 @@
 """Many independent trials, on every core or on the GPU."""
 
 import functools
+import inspect
 import math
 import os
 import sys
@@ -16,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot._inputs import random_key, whole
-from surefoot._trees import as_pytree, is_staging, is_traced
+from surefoot._trees import is_staging, is_traced
 
 _BATCHES_A_CORE = 32
 """Enough for smooth progress and an even finish, and few enough to cost nothing."""
@@ -49,7 +50,12 @@ def monte_carlo(
             trials that have finished.
     """
     n, key = whole(n, "n", at_least=1), random_key(key)
-    numbers, rest = eqx.partition((as_pytree(trial, "trial"), args), eqx.is_array_like)
+    if not callable(trial):
+        raise ValueError(f"`trial` must be a function of a key, not {type(trial).__name__}.")
+    if inspect.ismethod(trial):
+        # Its object may have changed since the last study, so it counts as a new function.
+        trial = functools.partial(trial)
+    numbers, rest = eqx.partition((trial, args), (eqx.is_array, eqx.is_array_like))
     leaves, structure = jax.tree.flatten(rest)
     study = _study(tuple(leaves), structure)
     program, out = jax.make_jaxpr(study.one, return_shape=True)(key, numbers, np.int32(0))

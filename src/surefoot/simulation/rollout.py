@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -17,6 +18,8 @@ from surefoot._trees import jit
 from surefoot._xla import sequential
 from surefoot.controllers.base import AbstractController, Observation
 from surefoot.controllers.references import AbstractReference, Target, Trajectory
+from surefoot.learners.base import AbstractLearner
+from surefoot.plants.models import AbstractSecondOrderModel
 from surefoot.plants.plant import Plant
 from surefoot.simulation.grid import Grid
 from surefoot.simulation.integration import advance, locate, prepared
@@ -85,12 +88,12 @@ def rollout(
     Args:
         plant: the true system.
         controller: is given the plant's nominal model, and each residual one sample late.
-        reference: a reference, a desired position `t -> q`, or None if the controller needs none.
+        reference: a reference, a desired position (`t -> q`, or a constant), or None.
         x0: the first state.
         dt: the sampling period.
         duration: a whole number of periods.
         key: draws the noise, if the plant has any.
-        solver: any diffrax solver, which takes one step a period. The default is `Tsit5`.
+        solver: a one-step diffrax solver, which takes one step a period. The default is `Tsit5`.
         record: the names of the fields of `Sample` to keep, a function of a `Sample`, or None.
         state_limit: a run has diverged once its state is this large in size, or not finite.
     """
@@ -152,7 +155,9 @@ def _costs(sample: Sample) -> Array:
     tracking = [jnp.zeros(()), jnp.zeros(())]
     if target is not None:
         n = len(target.position)
-        tracking = [norm(target.position - sample.x[:n]), norm(target.velocity - sample.x[n:])]
+        tracking[0] = norm(target.position - sample.x[:n])
+        if len(sample.x) > n:
+            tracking[1] = norm(target.velocity - sample.x[n:])
     return jnp.stack([*tracking, norm(sample.prediction - sample.residual), norm(sample.u)])
 
 
@@ -192,7 +197,15 @@ def _rollout(
     dt, steps = schedule.grid.dt, schedule.grid.steps
     limit = per_axis(limit, len(x0), "state_limit", "state")
     # Whatever is not an array, such as a user's function, stays out of the loop's carry.
-    control, fixed = eqx.partition(controller.init(plant.model, x0, dt, steps), eqx.is_array)
+    control = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf) if eqx.is_array_like(leaf) else leaf,
+        controller.init(plant.model, x0, dt, steps),
+        is_leaf=lambda node: isinstance(node, AbstractLearner),
+    )
+    control, fixed = eqx.partition(control, eqx.is_array)
+    # A reference follows positions. In a model that has no velocities, the whole state is one.
+    moving = x0 if isinstance(plant.model, AbstractSecondOrderModel) else jnp.append(x0, 0 * x0)
+    aim = None if reference is None else reference.init(moving)
 
     def step(now: _Carry, _: None) -> tuple[_Carry, PyTree]:
         k, x, aim, active, target = now.k, now.x, now.aim, now.active, None
@@ -233,7 +246,7 @@ def _rollout(
         k=jnp.int32(0),
         x=x0,
         control=control,
-        aim=None if reference is None else reference.init(x0),
+        aim=aim,
         noise=Noise.blank(plant, x0),
         label=jnp.zeros(plant.model.residual_size(x0)),
         active=active,
