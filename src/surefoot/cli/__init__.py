@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import typer
 
+from surefoot.cli.exploration import command
 from surefoot.cli.regression import regression
 from surefoot.cli.wing_rock import wing_rock
+from surefoot.experiments import landing, pendulum
 
 app = typer.Typer(
     help="Run the studies of the papers that Surefoot implements.",
@@ -15,6 +17,12 @@ app = typer.Typer(
 )
 app.command()(wing_rock)
 app.command()(regression)
+app.command("landing", help="Learn to land a drone as fast as is safe, under ground effect.")(
+    command("landing", landing.task, "landing_time")
+)
+app.command("pendulum", help="Learn to swing a pendulum as widely as is safe, in wind.")(
+    command("pendulum", pendulum.task, "amplitude")
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -14,6 +14,7 @@ import surefoot as sf
 DT = 0.01
 LABEL_EVERY = 5
 EPISODES = 15
+TRIALS = 100
 LENGTH_SCALES = (0.1, 0.3, 1.0, 3.0, 10.0)
 LEARNERS = ("robust", "gp", "lacki", "reckless", "ideal")
 
@@ -33,6 +34,8 @@ class Task(eqx.Module):
     pool: sf.Pool
     scores: Float[Array, " candidates"]
     """Each candidate as the tables show it: an amplitude, or a landing time."""
+    worst_score: float
+    """What the summaries count for an episode that flew nothing."""
     safe_set: sf.AbstractSafeSet
     x0: tuple[float, float] | None
     residual_range: tuple[float, float]
@@ -42,6 +45,10 @@ class Task(eqx.Module):
     """The range and the slopes hold up to this speed."""
     paper: tuple[float, float] | None
     """The paper's σ₀ and β, about a base mean of 0. With them comes its ball."""
+
+    def tube_for(self, learner: str) -> Literal["tight", "ball"]:
+        """LACKI always has its certificate."""
+        return "tight" if self.paper is None or learner in ("lacki", "reckless") else "ball"
 
     def gaussian(self) -> tuple[float, float, float]:
         """μ₀, σ₀ and β: the paper's, or else those that span the residual's range."""
@@ -135,7 +142,7 @@ def _trial(family: str, episodes: int, draws: bool, key: PRNGKeyArray, args: tup
         episodes=episodes,
         key=noise,
         assumptions=assumptions,
-        tube="ball" if task.paper is not None and family != "lacki" else "tight",
+        tube=task.tube_for(family),
         label_every=LABEL_EVERY,
         reckless=reckless,
     )

@@ -17,7 +17,7 @@ _LANDED, _PAPER_DURATION = 0.03, 10.0
 
 
 def fitted_ground_effect(x: Float[Array, " 2"]) -> Array:
-    """Our fit to the Neural-Lander network (Shi et al., 2019), which was trained on real flights."""
+    """Our fit to the Neural-Lander network (Shi et al., 2019), trained on real flights."""
     return 0.243 + (1.813 + 0.273 * x[1]) * jax.nn.sigmoid((0.18 - x[0]) / 0.09)
 
 
@@ -53,7 +53,7 @@ def _descend(time: Array, t: Array) -> Array:
 
 
 def _paper_pool() -> tuple[sf.Pool, np.ndarray]:
-    """The soonest to come within 3 cm is the best. After all that do come those that stay lowest."""
+    """Best is the soonest to come within 3 cm. Of those that never do, the lowest is best."""
     rates, heights = (0.4, 0.6, 0.8, 1, 1.25, 1.5, 1.75, 2, 2.25), np.linspace(0, 1, 5)
     parameters = jnp.array([(rate, height) for height in heights for rate in rates])
     times = DT * np.arange(round(_PAPER_DURATION / DT) + 1)
@@ -81,6 +81,7 @@ def task(variant: Variant) -> Task:
         slope=2.0,
         pool=pool,
         scores=jnp.asarray(landing_times),
+        worst_score=np.inf,
         safe_set=sf.Touchdown(1.0, must_land=hard),
         x0=(HEIGHT, 0.0),
         residual_range=(-2.5, 2.2) if hard else (0.243, 2.602),

@@ -15,8 +15,8 @@ from jaxtyping import Array, Bool, Float
 
 from surefoot._linalg import dense, dot, matrix, norm, root, times
 from surefoot._xla import sequential
-from surefoot.safety.sets import Region
-from surefoot.safety.tube import Flight, Tube
+from surefoot.safety.flight import Flight
+from surefoot.safety.tube import Tube
 
 
 class _Spectrum(NamedTuple):
@@ -53,49 +53,46 @@ def energy_tube(flight: Flight, *, ball: bool, within: Bool[Array, " samples"]) 
     force = jax.vmap(controller.force, (None, 0, 0))(model, centre, targets)
     gains = jnp.abs(jax.vmap(jax.jacfwd(controller.force, 1), (None, 0, 0))(model, centre, targets))
     stride = change(centre)
-    held = jnp.abs(change(force)) + jax.vmap(flight.drift)(jnp.abs(stride)) + flight.disturbance
+    held = jnp.abs(change(force)) + jax.vmap(flight.drift)(jnp.abs(stride))
 
     def radius_of(w: Array, e: Array) -> Float[Array, " 2*n"]:
         return jnp.repeat(jnp.stack([e, w / light + slope.most * e]), n)
 
-    def step(state: tuple[Array, Array], now: tuple[Array, Array, Array]) -> tuple[tuple, tuple]:
-        (w, e), (error, held, gains) = state, now
-        radius = radius_of(w, e)
-        epsilon = jnp.zeros(())
-        if not ball:
-            error = flight.error_over(error, radius)
-            push = (k.most * w / light + norm(error + held)) / inertia.least + slope.most * radius[
-                -1
-            ]
-            stray = dt * jnp.repeat(jnp.stack([radius[-1], push]), n)
-            epsilon = norm(error + held + dot(gains, stray) + flight.drift(stray))
+    def advance(w: Array, e: Array, epsilon: Array) -> tuple[tuple[Array, Array], Array]:
+        """The bounds on W and ‖e‖ a period on, and the radius that holds until then."""
         later = _relax(w, rate, epsilon / (light * rate), dt)
         peak = jnp.maximum(w, later)
         farther = _relax(e, slope.least, peak / (light * slope.least), dt)
-        return (later, farther), (radius, radius_of(peak, jnp.maximum(e, farther)), error)
+        return (later, farther), radius_of(peak, jnp.maximum(e, farther))
+
+    def step(state: tuple[Array, Array], now: tuple[Array, Array, Array]) -> tuple[tuple, tuple]:
+        (w, e), (error, held, gains) = state, now
+        radius = radius_of(w, e)
+        error = flight.error_over(error, radius)
+        force = error + flight.disturbance + held
+        if not ball:
+            # The flight also strays from the path within the period, which Theorem 2 leaves out.
+            push = (k.most * w / light + norm(force)) / inertia.least + slope.most * radius[-1]
+            stray = dt * jnp.repeat(jnp.stack([radius[-1], push]), n)
+            force += dot(gains, stray) + flight.drift(stray)
+        state, reach = advance(w, e, norm(force))
+        return state, (radius, reach, error)
 
     s = controller.composite_error(x0, jax.tree.map(lambda rows: rows[0], targets))
     start = root(dot(s, times(model.inertia(x0[:n]), s))), norm(x0[:n] - centre[0, :n])
     _, (radius, reach, error) = sequential(lambda: lax.scan(step, start, (error, held, gains)))
+    middle, half = centre + stride / 2, jnp.abs(stride) / 2
+    leeway = jax.vmap(dot)(gains, radius)
+    reach += half
+    valid = jax.vmap(flight.is_valid)(centre, radius, middle, reach, force, leeway, estimate)
 
-    box, half = radius, jnp.abs(stride) / 2
     if ball:
-        # The bounds are linear, so the worst error's share adds to what is left of the first state's.
-        worst = jax.vmap(norm)(error + held).max(where=within, initial=0) / (light * rate)
-        settled = radius_of(worst, worst / (light * slope.least))
-        box = radius + settled
-        radius, reach, half = (
-            jnp.broadcast_to(jax.vmap(norm)(part)[:, None], centre.shape)
-            for part in (box[:, ::n], (reach + settled)[:, ::n], half)
-        )
+        # The bounds are linear, so γε adds to the effects of the first state and of the hold.
+        epsilon = jax.vmap(norm)(error + flight.disturbance).max(where=within, initial=0)
+        worst, holds = epsilon / (light * rate), jax.vmap(norm)(held)
+        _, known = sequential(lambda: lax.scan(lambda s, hold: advance(*s, hold), start, holds))
+        box = known + radius_of(worst, worst / (light * slope.least))
+        radius = jnp.broadcast_to(jax.vmap(norm)(box[:, ::n])[:, None], centre.shape)
+        reach = radius + jax.vmap(norm)(half)[:, None]
     pad = 16 * jnp.finfo(x0.dtype).eps * jnp.abs(centre).max(where=within[:, None], initial=0)
-    middle, radius, reach = centre + stride / 2, radius + pad, reach + half + pad
-
-    def is_valid(x: Array, box: Array, middle: Array, reach: Array, *rest: Array) -> Array:
-        force, gains, estimate = rest
-        return flight.is_valid(
-            x, box, Region(middle, reach, ball), force, dot(gains, box), estimate
-        )
-
-    valid = jax.vmap(is_valid)(centre, box, middle, reach, force, gains, estimate)
-    return Tube(centre, radius, middle, reach, error, valid, jnp.array(False), ball)
+    return Tube(centre, radius + pad, middle, reach + pad, error, valid, jnp.array(False), ball)

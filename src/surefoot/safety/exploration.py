@@ -16,11 +16,12 @@ from surefoot.controllers.composite import CompositeController
 from surefoot.learners.base import AbstractLearner
 from surefoot.plants.mechanical import Mechanical
 from surefoot.plants.plant import Plant
+from surefoot.safety.flight import Flight
 from surefoot.safety.planning import Kind, check, desired, plan
 from surefoot.safety.pool import Pool
 from surefoot.safety.records import Records
 from surefoot.safety.sets import AbstractSafeSet, Region
-from surefoot.safety.tube import Assumptions, Flight, Tube
+from surefoot.safety.tube import Assumptions, Tube
 from surefoot.simulation.grid import Grid
 from surefoot.simulation.integration import prepared
 from surefoot.simulation.rollout import Sample, rollout

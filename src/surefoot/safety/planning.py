@@ -15,7 +15,8 @@ from surefoot.learners.base import AbstractLearner, AbstractOnlineLearner
 from surefoot.plants.mechanical import Mechanical
 from surefoot.safety import sampled
 from surefoot.safety.energy import energy_tube
-from surefoot.safety.tube import Assumptions, Flight, Tube
+from surefoot.safety.flight import Flight
+from surefoot.safety.tube import Assumptions, Tube
 from surefoot.simulation.grid import Grid
 
 Kind = Literal["tight", "ball"]

@@ -13,8 +13,8 @@ from surefoot._linalg import dense, matrix
 from surefoot._xla import sequential
 from surefoot.controllers.composite import CompositeController
 from surefoot.plants.mechanical import Mechanical
-from surefoot.safety.sets import Region
-from surefoot.safety.tube import Flight, Tube
+from surefoot.safety.flight import Flight
+from surefoot.safety.tube import Tube
 
 
 def applies(model: Mechanical, controller: CompositeController) -> bool:
@@ -93,10 +93,10 @@ def sampled_tube(flight: Flight) -> Tube:
         start, end = jnp.concatenate([q, v]), jnp.concatenate(_held(q, v, a, dt))
         sag = jnp.concatenate([dt**2 / 8 * jnp.abs(a), 0 * a])
         grown = jnp.concatenate(_held(r_q, r_v, r_a + epsilon, dt))
-        period = Region((start + end) / 2, jnp.abs(end - start) / 2 + sag + grown)
+        period = (start + end) / 2, jnp.abs(end - start) / 2 + sag + grown
         radius, force = jnp.concatenate([r_q, r_v]), mass * a + model.bias(start, v)
-        valid = flight.is_valid(start, radius, period, force, mass * r_a + pulled(r_q), estimate)
-        return radius, period.centre, period.radius, valid
+        valid = flight.is_valid(start, radius, *period, force, mass * r_a + pulled(r_q), estimate)
+        return radius, *period, valid
 
     radius, middle, reach, valid = jax.vmap(finish)(motion, radii, epsilon, estimate)
     known = assumptions.gravity_slope is not None or not callable(model.gravity)

@@ -1,18 +1,13 @@
-"""A tube, and all that goes into one."""
+"""A tube, and the assumptions that it rests on."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from surefoot._inputs import interval, per_axis, setting
-from surefoot._linalg import dot, solve
-from surefoot.controllers.composite import CompositeController
-from surefoot.controllers.references import Target
-from surefoot.learners.base import AbstractLearner, Prediction
-from surefoot.plants.mechanical import Mechanical
+from surefoot._inputs import interval, setting
 from surefoot.safety.sets import AbstractSafeSet, Box, Region
 
 
@@ -98,95 +93,3 @@ class Tube(eqx.Module):
         if self.round:
             return jnp.linalg.norm(offsets, axis=-1) <= self.radius[..., 0]
         return (offsets <= self.radius).all(-1)
-
-
-class Flight(NamedTuple):
-    """A planned flight, as each kind of tube sees it."""
-
-    model: Mechanical
-    controller: CompositeController
-    assumptions: Assumptions
-    targets: Target
-    x0: Float[Array, " 2*n"]
-    dt: float
-
-    @property
-    def n(self) -> int:
-        return len(self.x0) // 2
-
-    @property
-    def learner(self) -> AbstractLearner | None:
-        element = self.controller.element
-        assert isinstance(element, AbstractLearner | None)
-        return element
-
-    def expected(self, states: Float[Array, "samples state"]) -> tuple[Array, Array]:
-        """d̂ at each state, and the most that the learner says it can be wrong by there."""
-        p = (
-            Prediction(*[jnp.zeros(())] * 3)
-            if self.learner is None
-            else self.learner.predict(states)
-        )
-        parts = p.mean, jnp.maximum(p.upper - p.mean, p.mean - p.lower)
-        if self.learner is not None and self.learner.layout is not None:
-            parts = (part.reshape(len(states), self.n) for part in parts)
-        mean, error = (jnp.broadcast_to(part, (len(states), self.n)) for part in parts)
-        return mean, error
-
-    def _variation(self, offsets: Array) -> Array | None:
-        fitted = self.learner is not None and self.learner.layout is not None
-        return self.learner.variation(offsets) if self.learner and fitted else None
-
-    def error_over(self, error: Array, radius: Array) -> Float[Array, " n"]:
-        """The bound on |d − d̂| over a box, given that at its centre."""
-        change = self._variation(radius)
-        if self.learner is None or change is None:
-            return error
-        prior = self.learner.prior
-        return jnp.minimum(error + change, jnp.maximum((prior.upper - prior.lower) / 2, error))
-
-    def drift(self, offsets: Array) -> Float[Array, " n"]:
-        """The most that the true residual changes, if the state moves by these offsets."""
-        slopes = self.assumptions.residual_slopes
-        if slopes is None:
-            change = self._variation(offsets)
-            return jnp.zeros(self.n) if change is None else change
-        if slopes.shape not in ((), (2 * self.n,), (self.n, 2 * self.n)):
-            raise ValueError(
-                f"`residual_slopes` must be ({2 * self.n},) or ({self.n}, {2 * self.n}), one slope "
-                f"a state, but it is {slopes.shape}."
-            )
-        return jnp.broadcast_to((slopes * offsets).sum(-1), (self.n,))
-
-    @property
-    def disturbance(self) -> Float[Array, " n"]:
-        return per_axis(self.assumptions.disturbance, self.n, "disturbance", "force")
-
-    @property
-    def bounds_hold(self) -> Bool[Array, ""]:
-        """Whether `error_over` and `drift` are guaranteed. Without a learner, d is taken to be 0."""
-        if self.learner is None:
-            return jnp.array(True)
-        return self.learner.guaranteed & (self._variation(self.x0) is not None)
-
-    def is_valid(
-        self, x: Array, radius: Array, period: Region, force: Array, leeway: Array, estimate: Array
-    ) -> Bool[Array, ""]:
-        """`Tube.valid` at one sample, where the controller's force is within `leeway` of `force`."""
-        valid = jnp.isfinite(period.radius).all()
-        if self.assumptions.domain is not None:
-            valid &= self.assumptions.domain.margin(period) >= 0
-        if self.model.input_limits is None:
-            return valid
-        change = self._variation(radius)
-        change = self.drift(radius) if change is None else change
-        low, high = estimate - change, estimate + change
-        if self.learner is not None and self._variation(radius) is not None:
-            prior = self.learner.prior
-            low, high = jnp.maximum(low, prior.lower), jnp.minimum(high, prior.upper)
-        actuation = self.model.input_matrix(x[: self.n])
-        inverse = jax.vmap(solve, (None, 0), 1)(actuation, jnp.eye(self.n))
-        u = dot(inverse, force - (low + high) / 2)
-        spare = dot(jnp.abs(inverse), leeway + (high - low) / 2)
-        lower, upper = self.model.input_limits
-        return valid & ((u - spare >= lower) & (u + spare <= upper)).all()
