@@ -38,6 +38,28 @@ def test_regression_writes_its_table_and_figure(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("options", "score", "learners"),
+    [
+        (["landing", "--variant", "hard", "--learners", "lacki,reckless"], "landing_time", 2),
+        (["pendulum", "--learners", "robust,gp,ideal"], "amplitude", 7),
+    ],
+)
+def test_an_exploration_writes_its_table_and_figures(options, score, learners, tmp_path):
+    assert main([*options, "--trials", "3", "--episodes", "2", "--out", str(tmp_path)]) == 0
+    table = pd.read_csv(tmp_path / "episodes.csv")
+    assert len(table[["learner", "trial", "episode"]].drop_duplicates()) == learners * 3 * 2
+    assert (table.status == "ok").all()
+    assert table[["violated", "left_tube"]].isin([0, 1]).all(axis=None)
+    assert table[score].nunique() > 1
+    assert all(imread(tmp_path / name).std() > 0 for name in ("figure.png", "flights.png"))
+
+
+def test_a_bad_variant_gets_one_line(capsys):
+    assert main(["landing", "--variant", "easy"]) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
     "options",
     [
         ["--trials", "0"],

@@ -15,6 +15,7 @@ RANKS = {
     "cli": 6,
     "plots": 5,
     "experiments": 4,
+    "safety": 3,
     "simulation": 2,
     "controllers": 1,
     "learners": 0,

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot as sf
-from surefoot.experiments import regression, wing_rock
+from surefoot.experiments import exploration, landing, pendulum, regression, wing_rock
 
 # Medians of the natural logs over 555 trials, with standard errors of at most 0.07, and the share
 # that diverged.
@@ -57,3 +57,37 @@ def test_the_command_switches_on_whole_samples_and_repeats():
 @pytest.mark.parametrize(("learner", "rmse"), [("LACKI", 0.035), ("LACKI, no noise", 0.289)])
 def test_regression_errors(learner, rmse):
     assert_allclose(np.median(regression.study(learner).rmse), rmse, rtol=0.15)
+
+
+@pytest.mark.parametrize(("plant", "first", "best"), [(landing, 6.24, 1.3), (pendulum, 0.63, 1.0)])
+def test_lacki_is_safe_where_recklessness_is_not(plant, first, best):
+    task = plant.task("hard")
+    lacki, reckless = (exploration.study(task, name, 200) for name in ("lacki", "reckless"))
+    assert reckless.violated.any(1).mean() >= 0.3
+    assert not (lacki.violated | lacki.left_tube | lacki.saturated).any()
+    assert lacki.guaranteed.all()
+    assert_allclose(np.median(lacki.score[:, [0, -1]], 0), [first, best], rtol=0.05)
+
+
+@pytest.mark.parametrize(("plant", "best"), [(landing, 2.6), (pendulum, 1.0)])
+def test_robust_regression_reaches_the_best_candidate_safely(plant, best):
+    outcome = exploration.study(plant.task("paper"), "robust", 20, episodes=10)
+    assert not outcome.violated.any()
+    assert not np.isclose(outcome.score[:, 0], best).any()
+    assert np.isclose(outcome.score, best).any(1).mean() >= 0.9
+
+
+@pytest.mark.parametrize("plant", [landing, pendulum])
+@pytest.mark.parametrize("variant", ["paper", "hard"])
+def test_what_the_learners_are_told_is_true(plant, variant):
+    task = plant.task(variant)
+    reach = np.array([1.6, min(task.top_speed, 5)])
+    states = np.random.default_rng(0).uniform(-reach, reach, (2000, 2))
+
+    def extremes(key):
+        values, slopes = jax.vmap(jax.value_and_grad(task.draw_residual(key)))(states)
+        return values.min(), values.max(), jnp.abs(slopes).max(0)
+
+    low, high, slopes = sf.monte_carlo(extremes, 300, key=jax.random.key(0))
+    assert task.residual_range[0] - 1e-6 <= low.min() < high.max() <= task.residual_range[1]
+    assert (np.asarray(slopes) <= task.residual_slopes).all()

@@ -98,3 +98,32 @@ def test_lacki_mrac_ends_within_the_tracking_bound():
 def test_an_unstable_loop_has_no_tracking_bound():
     with pytest.raises(ValueError, match="does not decay"):
         theory.tracking_bound(1, k1=1, k2=500, dt=0.005)
+
+
+def test_theorem_1_by_hand():
+    variance = {"least_ratio": 0.5, "least_theta": 3.75, "base_std": 2.0}  # σ² = 1/4
+    bound = theory.generalization_bound(
+        50, rademacher=0.1, diameter=2, most_weight=3, risk=2 / np.e, slack=0.05, **variance
+    )
+    assert bound == pytest.approx(3 * (0.25 + 0.05 + 0.8 + 1.2))
+    near = theory.perturbation_bound(0.1, lipschitz=2, model_lipschitz=1, slack=0.04, **variance)
+    assert near == pytest.approx(1.0)
+
+
+def test_corollary_1_bounds_the_rademacher_complexity():
+    rng = np.random.default_rng(0)
+    xs = rng.normal(size=(200, 5))
+    xs *= 2 / np.linalg.norm(xs, axis=1, keepdims=True)
+    # The best w of norm 3 for each draw of signs lies along their signed mean.
+    actual = 3 * np.linalg.norm(rng.choice([-1, 1], (4000, 200)) @ xs / 200, axis=1).mean()
+    bound, lipschitz = theory.linear_complexity(200, weight_norm=3, input_norm=2)
+    assert 0.9 * bound < actual <= bound
+    assert lipschitz == 3
+
+
+def test_corollary_2_by_hand():
+    # Spectral norms of 2 and 5, and (2,1)-norms of 16 and 5.
+    weights = [2 * np.eye(8), np.pad([[3.0, 4.0]], ((0, 0), (0, 6)))]
+    bound, lipschitz = theory.network_complexity(100, weights, input_norm=1, diameter=1)
+    covering = 18 * np.log(100) * np.sqrt(np.log(128) / 100) * 10 * 5**1.5
+    assert_allclose([bound, lipschitz], [0.004 + covering, 10])

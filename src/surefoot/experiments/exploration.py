@@ -45,6 +45,8 @@ class Task(eqx.Module):
     """The range and the slopes hold up to this speed."""
     paper: tuple[float, float] | None
     """The paper's σ₀ and β, about a base mean of 0. With them comes its ball."""
+    budget: int = eqx.field(static=True, default=100)
+    """Of each Gaussian process."""
 
     def tube_for(self, learner: str) -> Literal["tight", "ball"]:
         """LACKI always has its certificate."""
@@ -64,7 +66,7 @@ def _learner(task: Task, family: str, length_scale: Array, truth: Any, key: Arra
         return sf.RobustRegression(mean, std, key=key, beta=beta)
     if family == "gp":
         noise = jnp.hypot(task.disturbance, task.label_noise) / jnp.sqrt(3)
-        options = {"signal_std": std, "prior_mean": mean, "beta": beta, "budget": 100}
+        options = {"signal_std": std, "prior_mean": mean, "beta": beta, "budget": task.budget}
         return sf.SparseGaussianProcess(length_scale, noise, **options)
     if family == "ideal":
         return sf.KnownFunction(truth)

@@ -75,7 +75,7 @@ def _draw_flights(figure: FigureBase, task: Task, outcomes: dict[str, Outcome]) 
         last.fill_between(picture.t, learned.lower, learned.upper, color="C4", alpha=0.3, lw=0)
         last.plot(picture.t, learned.mean, "C4", label="learned residual, with its band")
         last.plot(picture.t, picture.residual, "k:", label="true residual")
-        last.set_title(f"{name}, residual on the last flight", size=10)
+        last.set_title(f"{name}, last residual", size=10)
         last.set_xlabel("time (s)")
     handles = [*rows[0, 0].get_legend_handles_labels()[0], Patch(color=_TUBE, label="tube")]
     handles += rows[0, -1].get_legend_handles_labels()[0]

@@ -29,6 +29,11 @@ def _spectrum(matrices: Float[Array, "*batch n n"]) -> _Spectrum:
     return _Spectrum(values.min(), values.max())
 
 
+def _size(a: Float[Array, "n n"]) -> Float[Array, ""]:
+    """A bound on the spectral norm of a matrix with no negative entry."""
+    return root(a.sum(0).max() * a.sum(1).max())
+
+
 def _relax(value: Array, rate: Array, goal: Array, dt: float) -> Array:
     return value + (value - goal) * jnp.expm1(-rate * dt)
 
@@ -58,9 +63,9 @@ def energy_tube(flight: Flight, *, ball: bool, within: Bool[Array, " samples"]) 
     def radius_of(w: Array, e: Array) -> Float[Array, " 2*n"]:
         return jnp.repeat(jnp.stack([e, w / light + slope.most * e]), n)
 
-    def advance(w: Array, e: Array, epsilon: Array) -> tuple[tuple[Array, Array], Array]:
+    def advance(w: Array, e: Array, epsilon: Array, rate: Array = rate) -> tuple[tuple, Array]:
         """The bounds on W and ‖e‖ a period on, and the radius that holds until then."""
-        later = _relax(w, rate, epsilon / (light * rate), dt)
+        later = jnp.where(rate > 0, _relax(w, rate, epsilon / (light * rate), dt), jnp.inf)
         peak = jnp.maximum(w, later)
         farther = _relax(e, slope.least, peak / (light * slope.least), dt)
         return (later, farther), radius_of(peak, jnp.maximum(e, farther))
@@ -69,13 +74,17 @@ def energy_tube(flight: Flight, *, ball: bool, within: Bool[Array, " samples"]) 
         (w, e), (error, held, gains) = state, now
         radius = radius_of(w, e)
         error = flight.error_over(error, radius)
-        force = error + flight.disturbance + held
+        epsilon, damping = norm(error + flight.disturbance + held), k.least
         if not ball:
-            # The flight also strays from the path within the period, which Theorem 2 leaves out.
-            push = (k.most * w / light + norm(force)) / inertia.least + slope.most * radius[-1]
-            stray = dt * jnp.repeat(jnp.stack([radius[-1], push]), n)
-            force += dot(gains, stray) + flight.drift(stray)
-        state, reach = advance(w, e, norm(force))
+            # Within the period the flight also strays from the path, unseen by the held input, at
+            # ‖ė‖ ≤ ‖s‖ + Λ‖e‖ and ‖ë‖ ≤ (K‖s‖ + ε) / M + Λ‖ė‖. What grows with ‖s‖ eats into K.
+            by_velocity = dt * _size(gains[:, n:])
+            by_position = dt * _size(gains[:, :n]) + by_velocity * slope.most
+            push = (k.most * w / light + epsilon) / inertia.least + slope.most * radius[-1]
+            drift = norm(flight.drift(dt * jnp.repeat(jnp.stack([radius[-1], push]), n)))
+            damping -= by_position + by_velocity * k.most / inertia.least
+            epsilon += by_position * slope.most * e + by_velocity * epsilon / inertia.least + drift
+        state, reach = advance(w, e, epsilon, damping / inertia.most)
         return state, (radius, reach, error)
 
     s = controller.composite_error(x0, jax.tree.map(lambda rows: rows[0], targets))

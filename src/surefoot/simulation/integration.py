@@ -68,8 +68,9 @@ def locate(
 
     whole = (jnp.zeros(()), before), (jnp.full((), dt, float), after)
     (start, early), (end, late) = lax.fori_loop(0, 10, halve, whole)
-    # Interpolating within the last bracket gives the crossing its derivative.
-    share = level(early) / (level(early) - level(late))
+    # Interpolating within the last bracket gives the crossing its derivative. Aiming a hair
+    # past it keeps rounding from leaving the state short.
+    share = jnp.minimum(1.001 * level(early) / (level(early) - level(late)), 1)
     x = early + share * (late - early)
     value = lax.stop_gradient(jnp.where(level(x) > 0, late, x))
     return start + share * (end - start), value + (x - lax.stop_gradient(x))

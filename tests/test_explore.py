@@ -1,0 +1,137 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import plants
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import surefoot as sf
+
+KEY = jax.random.key(0)
+
+
+def springs(strength, t, x, u):
+    return strength * jnp.sin(x[1::-1])
+
+
+def stretch(size, t):
+    return size["x"] * (1 - jnp.cos(2 * t)) * jnp.array([0.5, size["ratio"]])
+
+
+POOL = sf.Pool(
+    stretch,
+    {"x": np.linspace(0.1, 1.2, 12), "ratio": [0.2] * 12},
+    reward=lambda p: p["x"],
+    duration=2.0,
+)
+
+
+def lacki(**options):
+    return sf.LACKI(0.02, lipschitz=1.0, prior_bounds=(-2, 2), weights=[1, 1, 0, 0], **options)
+
+
+def run(key=KEY, strength=1.0, learner=None, wall=1.05, **options):
+    """Two masses that tug at each other, and a wall that the widest candidates would hit."""
+    model = sf.Mechanical([1.0, 2.0], input_limits=(-20, 20))
+    plant = sf.Plant(
+        model, functools.partial(springs, strength), disturbance=0.01, label_noise=0.01
+    )
+    controller = sf.CompositeController(learner or lacki(), k=[3.0, 6.0], slope=3.0)
+    safe = sf.Box(-np.inf, [wall, np.inf, np.inf, np.inf])
+    return sf.explore(
+        plant, controller, POOL, safe, np.zeros(4), dt=0.02, episodes=5, key=key, **options
+    )
+
+
+def test_it_climbs_to_the_best_safe_candidate_and_no_further():
+    result = run()
+    assert result.choice[0] < result.choice[-1] == 9
+    assert_allclose(result.reward, POOL.rewards[result.choice])
+    assert (result.status == sf.Status.OK).all()
+    assert result.tube.guaranteed.all()
+    assert not (result.violated | result.left_tube | result.saturated).any()
+    assert ((result.margin > 0) & (result.margin <= result.flight_margin)).all()
+    assert_allclose(result.flight_margin, 1.05 - result.flight.x[..., 0].max(1), atol=1e-3)
+    assert (result.learner.count, result.learner.reserved) == (5 * 101, False)
+
+
+def test_recklessness_hits_the_wall():
+    result = run(reckless=True)
+    assert (result.choice == 11).all()
+    assert result.violated.all()
+
+
+def test_if_nothing_is_safe_nothing_flies():
+    result = run(wall=0.15)
+    assert (result.status == sf.Status.NO_SAFE_CHOICE).all()
+    assert (result.choice == -1).all()
+    assert not (result.violated.any() or result.flight.active.any() or result.learner.count)
+    assert np.isnan(result.flight.x).all()
+
+
+def test_it_stops_once_the_data_contradict_the_prior():
+    result = run(strength=1.9)
+    assert result.status.tolist() == [sf.Status.OK] + 4 * [sf.Status.CONTRADICTED]
+    assert (result.choice[1:] == -1).all()
+    assert not result.tube.guaranteed[1:].any()
+
+
+def test_a_tube_exit_is_reported():
+    assert run(learner=sf.KnownFunction(lambda x: jnp.zeros(2))).left_tube.all()
+
+
+def test_monte_carlo_and_vmap_batch_whole_explorations():
+    def trial(key):
+        result = run(key, jax.random.uniform(key))
+        return result.choice, result.flight_margin
+
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(KEY, jnp.arange(3))
+    ours, theirs = sf.monte_carlo(trial, 3, key=KEY), jax.vmap(trial)(keys)
+    assert_array_equal(ours[0], theirs[0])
+    assert_allclose(ours[1], theirs[1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make", [lacki, lambda: sf.RobustRegression(0.0, 1.0, key=KEY, hidden=(8,), steps=200)]
+)
+def test_known_samples_give_a_head_start(make):
+    t = np.linspace(0, 2, 101)[:, None]
+    xs = np.hstack([1 - np.cos(2 * t), 2 * np.sin(2 * t)]).repeat(2, 1) * [0.5, 0.2, 0.5, 0.2]
+    result = run(learner=make(), samples=(xs, np.sin(xs[:, 1::-1])))
+    assert result.choice[0] == 9
+    assert result.learner.count == 6 * 101
+
+
+def test_an_arm_explores_with_a_gaussian_process():
+    plant = sf.Plant(plants.arm(), lambda t, x, u: -0.1 * x[2:])
+    learner = sf.GaussianProcess(3.0, 0.01, signal_std=0.2)
+    pool = sf.Pool(
+        lambda a, t: a * jnp.sin(t) + jnp.array([0, 2.0]),
+        [0.1, 0.3, 0.5],
+        reward=[1, 2, 3],
+        duration=2,
+    )
+    controller = sf.CompositeController(learner, k=6.0, slope=5.0)
+    safe = sf.ConvexSet(lambda x: 0.55 - x[0])
+    result = sf.explore(
+        plant, controller, pool, safe, None, dt=0.002, episodes=3, key=KEY, label_every=50
+    )
+    assert result.choice[0] < result.choice[-1] == 2
+    assert not (result.violated | result.left_tube | result.tube.guaranteed).any()
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: run(tube="wide"), '"tight" or "ball"'),
+        (lambda: run(learner=sf.RBFNetwork(np.zeros((1, 4)), 1.0)), "does not bound its error"),
+        (lambda: run(samples=([1, 2], [1, 2])), r"shape \(4,\)"),
+        (lambda: sf.Pool(stretch, [], reward=0, duration=1), "one candidate a row"),
+        (lambda: sf.Pool(stretch, [1, 2], reward=[1, 2, 3], duration=1), "2 candidates"),
+    ],
+)
+def test_bad_arguments_are_refused_with_their_cause(make, cause):
+    with pytest.raises(ValueError, match=cause):
+        make()
