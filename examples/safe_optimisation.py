@@ -1,8 +1,9 @@
 """Maximise an unknown function without ever sampling where it is below 0.
 
-This is the stateless case of the safe-exploration paper (its Figure 2). Each round samples the input
-with the highest upper bound, among those whose lower bound is safe. LACKI's bounds always hold. Robust
-regression's are estimates, and the figure shows them missing the function between samples.
+This is the stateless case of the safe-exploration paper (its Figure 2). Each round samples the
+input with the highest upper bound, among those whose lower bound is safe. LACKI's bounds always
+hold. Robust regression's are estimates, and the figure shows them missing the function between
+samples.
 """
 
 import jax

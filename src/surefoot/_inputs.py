@@ -26,7 +26,7 @@ def float_dtype() -> np.dtype:
 def _on_host(value: Any, name: str) -> np.ndarray:
     try:
         masked = isinstance(value, np.ma.MaskedArray)
-        array = value.astype(float).filled(np.nan) if masked else np.asarray(value)
+        array = np.ma.filled(value.astype(float), np.nan) if masked else np.asarray(value)
         if value is None or array.dtype.kind in "cmMSU":
             raise TypeError(f"found {'None' if value is None else array.dtype}")
         return array if array.dtype.kind == "f" else array.astype(np.float64)
@@ -82,6 +82,11 @@ def setting(
             if limit is not None and not holds(array, limit).all():
                 raise ValueError(f"`{name}` must be {words} {limit}, but it is {value}.")
     return jnp.asarray(array)
+
+
+def bound(value: Any, name: str, *, ndim: int = 1) -> Array | None:
+    """A size that may be absent."""
+    return None if value is None else setting(value, name, at_least=0, ndim=ndim)
 
 
 def interval(bounds: Any, name: str) -> tuple[Array, Array]:

@@ -173,7 +173,7 @@ def _picture(task: Task, plant: sf.Plant, truth: Any, run: sf.Exploration, key: 
         lines = desired, run.tube.centre[i], run.tube.radius[i], flight.x[i], again.x
         return tuple(jnp.where(kept[:, None], line, jnp.nan)[thin] for line in lines)
 
-    lines = jax.lax.map(episode, jnp.array(shown(len(run.choice))))
+    desired, centre, radius, actual, again = jax.lax.map(episode, jnp.array(shown(len(run.choice))))
     states, flown = jnp.nan_to_num(flight.x[-1, thin]), flight.active[-1, thin]
     states = jnp.where(
         flown[:, None], states, states[jnp.arange(len(states)) % jnp.maximum(flown.sum(), 1)]
@@ -181,7 +181,9 @@ def _picture(task: Task, plant: sf.Plant, truth: Any, run: sf.Exploration, key: 
     learned = run.learner.for_target(states).predict(states)
     parts = jax.vmap(truth)(states), learned.mean[:, 0], learned.lower[:, 0], learned.upper[:, 0]
     residual, *band = (jnp.where(flown, part, jnp.nan) for part in parts)
-    return Picture(flight.t[0, thin], *lines, residual, sf.Prediction(*band))
+    return Picture(
+        flight.t[0, thin], desired, centre, radius, actual, again, residual, sf.Prediction(*band)
+    )
 
 
 @functools.cache

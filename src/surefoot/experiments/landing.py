@@ -57,7 +57,7 @@ def _paper_pool() -> tuple[sf.Pool, np.ndarray]:
     rates, heights = (0.4, 0.6, 0.8, 1, 1.25, 1.5, 1.75, 2, 2.25), np.linspace(0, 1, 5)
     parameters = jnp.array([(rate, height) for height in heights for rate in rates])
     times = DT * np.arange(round(_PAPER_DURATION / DT) + 1)
-    paths = np.asarray(jax.vmap(_settle, (0, None))(parameters, times))
+    paths = np.asarray(jax.vmap(_settle, (0, None))(parameters, jnp.asarray(times)))
     landing = np.where((paths < _LANDED).any(1), times[(paths < _LANDED).argmax(1)], np.inf)
     reward = -np.where(landing < np.inf, landing, _PAPER_DURATION + DT * paths.sum(1))
     return sf.Pool(_settle, parameters, reward=reward, duration=_PAPER_DURATION), landing

@@ -47,7 +47,7 @@ class GaussianProcess(AbstractGaussianProcess):
     """
 
     output_scale: Float[Array, "*m"]
-    """Multiplies σ and the noise for each output. `optimize` sets it, for outputs in mixed units."""
+    """Multiplies σ and the noise for each output. `optimize` sets it from their units."""
 
     def __init__(
         self,

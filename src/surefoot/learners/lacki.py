@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from surefoot._inputs import interval, per_axis, setting
+from surefoot._inputs import bound, interval, per_axis, setting
 from surefoot._trees import as_pytree, replace
 from surefoot._xla import sequential
 from surefoot.learners.base import AbstractOnlineLearner, Prediction
@@ -121,13 +121,11 @@ class LACKI(AbstractOnlineLearner):
             raise ValueError("`adapt=False` fixes the constant, so it needs `lipschitz`.")
         self.noise_bound = setting(noise_bound, "noise_bound", at_least=0, ndim=1)
         self.slack = setting(slack, "slack", at_least=0, ndim=1)
-        self.prior_lipschitz = (
-            None if lipschitz is None else setting(lipschitz, "lipschitz", at_least=0, ndim=1)
-        )
+        self.prior_lipschitz = bound(lipschitz, "lipschitz")
         self.prior_bounds = None if prior_bounds is None else interval(prior_bounds, "prior_bounds")
         self.distance = Distance(
             norm,
-            None if weights is None else setting(weights, "weights", at_least=0, ndim=1),
+            bound(weights, "weights"),
             None if metric is None else as_pytree(metric, "metric"),
             None if exponent is None else setting(exponent, "exponent", above=0, at_most=1),
         )
@@ -189,8 +187,8 @@ class LACKI(AbstractOnlineLearner):
     def _empty(self, inputs: int, outputs: int, capacity: int) -> _Memory:
         per_axis(self.noise_bound, outputs, "noise_bound", "output")
         per_axis(self.slack, outputs, "slack", "output")
-        for bound in self.prior_bounds or ():
-            per_axis(bound, outputs, "prior_bounds", "output")
+        for side in self.prior_bounds or ():
+            per_axis(side, outputs, "prior_bounds", "output")
         floor = jnp.zeros(()) if self.prior_lipschitz is None else self.prior_lipschitz
         floor = per_axis(floor, outputs, "lipschitz", "output")
         blocks = Blocks.empty(inputs, outputs, capacity)

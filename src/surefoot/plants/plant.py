@@ -8,7 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from surefoot._inputs import setting
+from surefoot._inputs import bound
 from surefoot._linalg import vector
 from surefoot._trees import as_pytree
 from surefoot.plants.models import AbstractModel
@@ -55,9 +55,9 @@ class Plant(eqx.Module):
                 raise ValueError("`residual` must take three arguments: `(t, x, u)`.") from None
         self.model = model
         self.residual_function = None if residual is None else as_pytree(residual, "residual")
-        self.process_noise = _size(process_noise, "process_noise")
-        self.disturbance = _size(disturbance, "disturbance")
-        self.label_noise = _size(label_noise, "label_noise")
+        self.process_noise = bound(process_noise, "process_noise")
+        self.disturbance = bound(disturbance, "disturbance")
+        self.label_noise = bound(label_noise, "label_noise")
         self.until = None if until is None else as_pytree(until, "until")
 
     @property
@@ -84,7 +84,3 @@ class Plant(eqx.Module):
     ) -> Float[Array, " state"]:
         """The true ẋ."""
         return self.model.vector_field(x, u, self.residual(t, x, u) + disturbance)
-
-
-def _size(value: Any, name: str) -> Array | None:
-    return None if value is None else setting(value, name, at_least=0, ndim=1)

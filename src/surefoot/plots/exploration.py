@@ -25,7 +25,8 @@ def overview(task: Task, outcomes: dict[str, Outcome], score: str, title: str) -
     """Reward and violations by episode, above the first trial of the main learners."""
     main = [name for name in ("robust", "gp-1", "lacki") if name in outcomes] or list(outcomes)[:1]
     figure = Figure(figsize=(14, 4.2 + 2.5 * len(main)), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[3.6, 0.6 + 2.5 * len(main)])
+    grid = figure.add_gridspec(2, 1, height_ratios=[3.6, 0.6 + 2.5 * len(main)])
+    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     reward, risk = top.subplots(1, 2)
     for name, outcome in outcomes.items():
         episodes = np.arange(1, outcome.score.shape[1] + 1)
@@ -88,12 +89,12 @@ def _draw_episode(panel: Axes, task: Task, picture: Picture, index: int, round: 
     centre, radius, t = picture.centre[index], picture.radius[index], picture.t
     if isinstance(task.safe_set, sf.Touchdown):
         shapes = [
-            Ellipse(tuple(c), *(2 * r)) if round else Rectangle(tuple(c - r), *(2 * r))
-            for c, r in zip(centre, radius, strict=True)
-            if np.isfinite(c + r).all()
+            Ellipse((z, v), 2 * a, 2 * b) if round else Rectangle((z - a, v - b), 2 * a, 2 * b)
+            for z, v, a, b in np.hstack([centre, radius]).tolist()
+            if np.isfinite(z + v + a + b)
         ]
         panel.add_collection(PatchCollection(shapes, color=_TUBE))
-        panel.plot([0, 0], [-task.safe_set.speed, -3], "C3", lw=3, label="unsafe")
+        panel.plot([0, 0], [-float(task.safe_set.speed), -3], "C3", lw=3, label="unsafe")
         panel.axvline(0, color="grey", lw=0.5)
         panel.set(
             xlabel="height (m)", ylabel="climb rate (m/s)", xlim=(-0.2, 1.7), ylim=(-2.8, 0.8)

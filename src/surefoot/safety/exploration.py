@@ -84,7 +84,7 @@ def explore(
         dt: the sampling period.
         episodes: how many.
         key: draws the plant's noise.
-        assumptions: what else is known. The default is just the plant's bound on its disturbance.
+        assumptions: what else is known. The bound on the disturbance defaults to the plant's.
         tube: "tight" or "ball", as for `surefoot.tube`.
         label_every: one sample in this many gives a label.
         samples: `(xs, ys)` that are known before the first flight.
@@ -102,10 +102,9 @@ def explore(
     check(plant.model, controller, start, tube)
     if not isinstance(controller.element, AbstractLearner):
         raise ValueError("Exploration needs a learner. Give the controller one.")
-    if assumptions is None:
-        assumptions = Assumptions(
-            disturbance=0.0 if plant.disturbance is None else plant.disturbance
-        )
+    assumptions = assumptions or Assumptions()
+    if assumptions.disturbance is None:
+        assumptions = replace(assumptions, disturbance=plant.disturbance)
     task = _Task(
         plant,
         replace(controller, element=None, learn=False),
@@ -155,7 +154,7 @@ class _Task(eqx.Module):
         return Flight(model, controller, self.assumptions, targets, x0, self.grid.dt)
 
     def choose(self, learner: AbstractLearner, trusted: Array) -> tuple[Array, Tube, Array, Array]:
-        """Try the candidates, best first. Gives the last one tried, and whether it will be flown."""
+        """Try the candidates, best first. Gives the last one tried, and whether it flies."""
         order = jnp.argsort(-self.pool.rewards, stable=True)
 
         def judge(rank: Array) -> tuple[Array, Tube, Array]:

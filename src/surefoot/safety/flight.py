@@ -76,7 +76,8 @@ class Flight(NamedTuple):
 
     @property
     def disturbance(self) -> Float[Array, " n"]:
-        return per_axis(self.assumptions.disturbance, self.n, "disturbance", "force")
+        size = self.assumptions.disturbance
+        return per_axis(jnp.zeros(()) if size is None else size, self.n, "disturbance", "force")
 
     @property
     def bounds_hold(self) -> Bool[Array, ""]:

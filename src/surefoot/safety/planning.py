@@ -46,8 +46,8 @@ def tube(
         dt: the sampling period.
         duration: a whole number of periods.
         assumptions: what else is known.
-        kind: "tight" varies in time, and bounds positions and velocities apart. It can be a guarantee
-            if M is constant and diagonal, and the gains are diagonal. "ball" is Theorem 2's.
+        kind: "tight" varies in time, and bounds positions and velocities apart. It can be a
+            guarantee if M is constant and it and the gains are diagonal. "ball" is Theorem 2's.
     """
     x0 = setting(x0, "x0", ndim=1)
     check(model, controller, x0, kind)

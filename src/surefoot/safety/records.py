@@ -28,7 +28,7 @@ class Records(eqx.Module):
         n = states // 2
         known = jnp.zeros((0, states)), jnp.zeros((0, n)), jnp.zeros(0, bool)
         if samples is not None:
-            layout, *rows = training_data(*samples, None)
+            layout, *rows = training_data(samples[0], samples[1], None)
             Layout.agreed(Layout((states,), (n,)), layout.input_shape, layout.output_shape)
             known = jnp.asarray(rows[0]), jnp.asarray(rows[1]), jnp.asarray(rows[2])
         count = len(known[0])

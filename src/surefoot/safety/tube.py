@@ -1,5 +1,6 @@
 """A tube, and the assumptions that it rests on."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from surefoot._inputs import interval, setting
+from surefoot._inputs import bound, interval
 from surefoot.safety.sets import AbstractSafeSet, Box, Region
 
 
@@ -25,7 +26,7 @@ class Assumptions(eqx.Module):
             along the desired path.
     """
 
-    disturbance: Float[Array, "*n"]
+    disturbance: Float[Array, "*n"] | None
     gravity_slope: Float[Array, "..."] | None
     residual_slopes: Float[Array, "*n state"] | None
     domain: Box | None
@@ -34,18 +35,15 @@ class Assumptions(eqx.Module):
     def __init__(
         self,
         *,
-        disturbance: Any = 0.0,
+        disturbance: Any = None,
         gravity_slope: Any = None,
         residual_slopes: Any = None,
         domain: tuple[Any, Any] | None = None,
         inertia: tuple[Any, Any] | None = None,
     ) -> None:
-        def slopes(value: Any, name: str) -> Array | None:
-            return None if value is None else setting(value, name, at_least=0, ndim=2)
-
-        self.disturbance = setting(disturbance, "disturbance", at_least=0, ndim=1)
-        self.gravity_slope = slopes(gravity_slope, "gravity_slope")
-        self.residual_slopes = slopes(residual_slopes, "residual_slopes")
+        self.disturbance = bound(disturbance, "disturbance")
+        self.gravity_slope = bound(gravity_slope, "gravity_slope", ndim=2)
+        self.residual_slopes = bound(residual_slopes, "residual_slopes", ndim=2)
         self.domain = None if domain is None else Box(*interval(domain, "domain"))
         self.inertia = None if inertia is None else interval(inertia, "inertia")
 
@@ -73,10 +71,9 @@ class Tube(eqx.Module):
 
         `within` masks the samples that belong to the flight.
         """
-        ended = jax.vmap(lambda *at: safe_set.ended(Region(*at, self.round)))(
-            self.centre, self.radius
-        )
-        margins = jax.vmap(lambda *at: safe_set.margin(Region(*at, self.round)))(
+        region = functools.partial(Region, round=self.round)
+        ended = jax.vmap(lambda *at: safe_set.ended(region(*at)))(self.centre, self.radius)
+        margins = jax.vmap(lambda *at: safe_set.margin(region(*at)))(
             self.period_centre, self.period_radius
         )
         ended &= within

@@ -20,8 +20,8 @@ def prepared(solver: diffrax.AbstractSolver | None) -> diffrax.AbstractSolver:
         raise ValueError(f"`solver` must be one of diffrax's, such as `Tsit5()`, not {solver!r}.")
     if isinstance(solver, diffrax.LeapfrogMidpoint | diffrax.SemiImplicitEuler):
         raise ValueError(
-            f"{type(solver).__name__} needs earlier steps or a split system, and each period starts "
-            "afresh. Use a Runge–Kutta solver."
+            f"{type(solver).__name__} needs earlier steps or a split system, but each period "
+            "starts afresh. Use a Runge–Kutta solver."
         )
     if isinstance(solver, diffrax.AbstractRungeKutta) and solver.scan_kind is None:
         # The default loop over the stages has no forward mode.
@@ -43,7 +43,7 @@ def advance(
 ) -> Float[Array, " state"]:
     """The state after `span` under ẋ = `field(elapsed, x)`, or NaN if the solver fails."""
     # Time counts from the sample, so that a late step is as long as an early one in float32.
-    term = diffrax.ODETerm(lambda elapsed, x, _: field(elapsed, x))
+    term = diffrax.ODETerm(lambda elapsed, x, _: field(jnp.asarray(elapsed), x))
     start, end = jnp.zeros((), x.dtype), jnp.asarray(span, x.dtype)
     # The input has jumped, so nothing that the solver kept from the last step still holds.
     fresh = solver.init(term, start, end, x, None)

@@ -71,7 +71,7 @@ def perturbation_bound(
 
 
 def linear_complexity(n: int, *, weight_norm: float, input_norm: float) -> Complexity:
-    """Corollary 1: linear functions with ‖w‖ ≤ `weight_norm`, on `n` inputs with ‖x‖ ≤ `input_norm`."""
+    """Corollary 1: linear functions with ‖w‖ ≤ `weight_norm`, on inputs within `input_norm`."""
     _positive(weight_norm=weight_norm, input_norm=input_norm)
     return Complexity(weight_norm * input_norm / math.sqrt(whole(n, "n", at_least=1)), weight_norm)
 
@@ -79,7 +79,7 @@ def linear_complexity(n: int, *, weight_norm: float, input_norm: float) -> Compl
 def network_complexity(
     n: int, weights: Sequence[Any], *, input_norm: float, diameter: float
 ) -> Complexity:
-    """Corollary 2: ReLU networks whose layers' norms are at most those of these (out, in) `weights`.
+    """Corollary 2: ReLU networks whose norms are at most those of these (out, in) `weights`.
 
     After Bartlett, Foster and Telgarsky (2017).
     """
