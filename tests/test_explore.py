@@ -28,8 +28,8 @@ POOL = sf.Pool(
 )
 
 
-def lacki(**options):
-    return sf.LACKI(0.02, lipschitz=1.0, prior_bounds=(-2, 2), weights=[1, 1, 0, 0], **options)
+def lacki(noise=0.02):
+    return sf.LACKI(noise, lipschitz=1.0, prior_bounds=(-2, 2), weights=[1, 1, 0, 0])
 
 
 def run(key=KEY, strength=1.0, learner=None, wall=1.05, **options):
@@ -73,9 +73,52 @@ def test_if_nothing_is_safe_nothing_flies():
 
 def test_it_stops_once_the_data_contradict_the_prior():
     result = run(strength=1.9)
-    assert result.status.tolist() == [sf.Status.OK] + 4 * [sf.Status.CONTRADICTED]
-    assert (result.choice[1:] == -1).all()
+    assert result.status.tolist() == 5 * [sf.Status.CONTRADICTED]
+    assert (result.choice >= 0).tolist() == [True] + 4 * [False]
     assert not result.tube.guaranteed[1:].any()
+
+
+def test_a_guarantee_is_withheld_if_the_plant_is_noisier_than_assumed():
+    result = run(assumptions=sf.Assumptions(disturbance=0.005), learner=lacki(noise=0.015))
+    failed = {name for name, holds in result.tube.checks.items() if not holds[0]}
+    assert failed == {"disturbance is bounded", "noise is bounded"}
+
+
+def hover(residual, learner, **options):
+    plant = sf.Plant(sf.Mechanical(1.0), residual, disturbance=0.01)
+    pool = sf.Pool(lambda height, t: height, [0.0], reward=0, duration=1)
+    controller = sf.CompositeController(learner, k=6.0, slope=3.0)
+    return sf.explore(
+        plant, controller, pool, sf.Box(-1, 1), [0, 0], dt=0.01, episodes=2, key=KEY, **options
+    )
+
+
+def test_leaving_a_certified_tube_stops_the_run():
+    """The gust comes after the only label, so the learner never sees it."""
+    learner = sf.LACKI(0.01, lipschitz=0.0, prior_bounds=(-0.1, 0.1))
+    result = hover(lambda t, x, u: jnp.where(t > 0.5, 1.0, 0.0), learner, label_every=1000)
+    assert result.left_tube.tolist() == [True, False]
+    assert (result.status == sf.Status.CONTRADICTED).all()
+
+
+def test_labels_from_outside_the_domain_are_not_learned():
+    learner = sf.LACKI(0.01, lipschitz=0.0, prior_bounds=(-3, 3))
+    result = hover(
+        None, learner, assumptions=sf.Assumptions(domain=(-1, 1)), samples=([[2, 0]], [-2])
+    )
+    assert (result.status == sf.Status.OK).all()
+    assert result.tube.guaranteed.all()
+
+
+@pytest.mark.parametrize(("until", "violated"), [(None, False), (lambda x: x[0] - 0.2, True)])
+def test_a_landing_ends_at_the_ground_and_nowhere_else(until, violated):
+    plant = sf.Plant(sf.Mechanical(1.0), until=until)
+    pool = sf.Pool(lambda height, t: height - t**2 / 2, [0.3], reward=0, duration=2)
+    controller = sf.CompositeController(sf.KnownFunction(lambda x: 0.0), k=6.0, slope=3.0)
+    result = sf.explore(
+        plant, controller, pool, sf.Touchdown(1.0), None, dt=0.01, episodes=1, key=KEY
+    )
+    assert result.violated == violated
 
 
 def test_a_tube_exit_is_reported():

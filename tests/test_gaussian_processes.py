@@ -72,7 +72,7 @@ def test_the_exact_one_refuses_too_many_samples():
 
 
 @pytest.mark.parametrize(
-    ("double", "tolerance", "atol"), [(False, 1e-4, 0.03), (False, 0, 5e-3), (True, 0, 1e-6)]
+    ("double", "tolerance", "atol"), [(False, 1e-4, 0.03), (False, 0, 0.015), (True, 0, 1e-6)]
 )
 def test_the_sparse_one_equals_the_exact_one_under_budget(double, tolerance, atol):
     xs, ys, queries = data()

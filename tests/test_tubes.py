@@ -151,9 +151,9 @@ def test_the_certified_error_holds_over_the_whole_tube(seed):
     assert jax.vmap(tube.holds)(flights).all()
 
 
-def hover(limits=None, gravity=1.0, learner=None, **known):
-    model = sf.Mechanical(1.0, gravity, input_limits=limits)
-    controller = sf.CompositeController(learner, k=2.0, slope=2.0)
+def hover(limits=None, gravity=1.0, learner=None, learn=False, actuation=1.0, **known):
+    model = sf.Mechanical([[1.0]], gravity, actuation=actuation, input_limits=limits)
+    controller = sf.CompositeController(learner, k=2.0, slope=2.0, learn=learn)
     return sf.tube(
         model, controller, 0.0, [0, 0], assumptions=sf.Assumptions(disturbance=1.0, **known), **RUN
     )
@@ -174,7 +174,17 @@ def test_a_guarantee_needs_all_of_its_assumptions():
     assert not hover(learner=sf.LACKI(0.1, **prior), gravity=jnp.sin).guaranteed
     assert not hover(learner=sf.LACKI(0.1, prior_bounds=(-1, 1))).guaranteed
     assert not hover(learner=sf.GaussianProcess()).guaranteed
+    assert not hover(learner=sf.LACKI(0.1, **prior), learn=True).guaranteed
+    assert not hover(gravity=jnp.sin, gravity_slope=0.9).guaranteed
+    assert hover(actuation=0.0).margin(sf.Box(-1e9, 1e9)) == -np.inf
     assert hover(learner=sf.LACKI(0.1, lipschitz=1.0)).margin(sf.Box(-1e9, 1e9)) == -np.inf
+
+
+def test_rounding_far_from_the_origin_stays_within_the_tube():
+    model, controller = sf.Mechanical(1.0), sf.CompositeController(k=6.0, slope=3.0)
+    flight = controller, lambda t: 100 + 0.01 * jnp.sin(t), [100, 0.01]
+    states = sf.rollout(sf.Plant(model), *flight, **RUN).trace.x
+    assert sf.tube(model, *flight, **RUN).holds(states).all()
 
 
 def test_safe_sets():

@@ -101,7 +101,10 @@ def interval(bounds: Any, name: str) -> tuple[Array, Array]:
 
 
 def positive_definite(value: Any, name: str) -> Array:
-    """A positive number, a positive diagonal, or a symmetric positive definite matrix."""
+    """A positive number, a positive diagonal, or a symmetric positive definite matrix.
+
+    A matrix that is known to be diagonal becomes a vector.
+    """
     array = floats(value, name)
     if array.ndim != 2:
         return setting(value, name, above=0, ndim=2)
@@ -111,7 +114,8 @@ def positive_definite(value: Any, name: str) -> Array:
         and np.linalg.eigvalsh(array).min() > 0
     ):
         raise ValueError(f"`{name}` must be symmetric and positive definite, but it is {value}.")
-    return jnp.asarray(array)
+    diagonal = not is_traced(array) and not (array - np.diag(np.diag(array))).any()
+    return jnp.asarray(np.diag(array) if diagonal else array)
 
 
 def per_axis(value: Array, size: int, name: str, axis: str) -> Array:

@@ -133,6 +133,10 @@ class AbstractLearner(eqx.Module):
         """
         return None
 
+    def tolerates(self, noise: Float[Array, "*m"]) -> Bool[Array, ""]:
+        """Whether its guarantee allows for labels that are wrong by this much."""
+        return jnp.array(True)
+
     def for_target(self, xs: Any) -> Self:
         """The learner aimed at the inputs that it will be used on. Most need no aiming."""
         return self

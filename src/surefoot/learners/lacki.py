@@ -161,6 +161,9 @@ class LACKI(AbstractOnlineLearner):
             return jnp.full_like(constant, jnp.inf)
         return constant * self._distance().of_offsets(list(offsets))
 
+    def tolerates(self, noise: Array) -> Bool[Array, ""]:
+        return jnp.all(noise - _rounding(noise) <= self.noise_bound + self.slack / 2)
+
     def _too_steep(self) -> Bool[Array, ""]:
         return (self.memory.slope > self._prior_constant()).any(-1)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -85,7 +86,7 @@ class RobustRegression(AbstractLearner):
             random_key(key),
             setting(spectral_norm, "spectral_norm", above=0),
             setting(learning_rate, "learning_rate", above=0),
-            tuple(whole(width, "hidden", at_least=1) for width in hidden),
+            tuple(whole(width, "hidden", at_least=1) for width in np.atleast_1d(hidden).tolist()),
             whole(steps, "steps", at_least=1),
             whole(batch_size, "batch_size", at_least=1),
         )

@@ -102,8 +102,10 @@ class Trainer(eqx.Module):
                 for (w, b), direction in zip(hidden, directions, strict=True)
             ]
             axes = _rotation(parameters.turn)
-            # Precision spans many orders of magnitude, so its log takes longer strides.
-            theta_y = jnp.exp(10 * parameters.log_precision) / (2 * typical * spread**2)
+            # Precision spans many orders of magnitude, so its log takes longer strides. Labels
+            # without noise would drive it to overflow.
+            log_precision = jnp.minimum(10 * parameters.log_precision, 16)
+            theta_y = jnp.exp(log_precision) / (2 * typical * spread**2)
             # The last layer is scaled so that it gives the standardised label at a typical ratio.
             # The two then stay apart, and neither waits for the other.
             gain = -(theta_y + 1 / (2 * typical))[:, None] * axes.T

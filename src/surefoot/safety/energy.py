@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from surefoot._linalg import dense, dot, matrix, norm, root, times
+from surefoot._linalg import dense, dot, matrix, norm, root, solve, times
 from surefoot._xla import sequential
 from surefoot.safety.flight import Flight
 from surefoot.safety.tube import Tube
@@ -56,7 +56,12 @@ def energy_tube(flight: Flight, *, ball: bool, within: Bool[Array, " samples"]) 
 
     estimate, error = flight.expected(centre)
     force = jax.vmap(controller.force, (None, 0, 0))(model, centre, targets)
-    gains = jnp.abs(jax.vmap(jax.jacfwd(controller.force, 1), (None, 0, 0))(model, centre, targets))
+    gains = jax.vmap(jax.jacfwd(controller.force, 1), (None, 0, 0))(model, centre, targets)
+    # How much the force that is asked for changes with an impulse.
+    recoil = jax.vmap(jax.vmap(solve, (None, 0)))(
+        jax.vmap(model.inertia)(centre[:, :n]), gains[..., n:]
+    )
+    gains, recoil = jnp.abs(gains), dt * jax.vmap(_size)(jnp.abs(recoil))
     stride = change(centre)
     held = jnp.abs(change(force)) + jax.vmap(flight.drift)(jnp.abs(stride))
 
@@ -70,26 +75,27 @@ def energy_tube(flight: Flight, *, ball: bool, within: Bool[Array, " samples"]) 
         farther = _relax(e, slope.least, peak / (light * slope.least), dt)
         return (later, farther), radius_of(peak, jnp.maximum(e, farther))
 
-    def step(state: tuple[Array, Array], now: tuple[Array, Array, Array]) -> tuple[tuple, tuple]:
-        (w, e), (error, held, gains) = state, now
+    def step(state: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple, tuple]:
+        (w, e), (error, held, gains, recoil) = state, now
         radius = radius_of(w, e)
         error = flight.error_over(error, radius)
         epsilon, damping = norm(error + flight.disturbance + held), k.least
         if not ball:
             # Within the period the flight also strays from the path, unseen by the held input, at
             # ‖ė‖ ≤ ‖s‖ + Λ‖e‖ and ‖ë‖ ≤ (K‖s‖ + ε) / M + Λ‖ė‖. What grows with ‖s‖ eats into K.
-            by_velocity = dt * _size(gains[:, n:])
-            by_position = dt * _size(gains[:, :n]) + by_velocity * slope.most
+            by_rate = dt * (_size(gains[:, :n]) + _size(gains[:, n:]) * slope.most)
             push = (k.most * w / light + epsilon) / inertia.least + slope.most * radius[-1]
             drift = norm(flight.drift(dt * jnp.repeat(jnp.stack([radius[-1], push]), n)))
-            damping -= by_position + by_velocity * k.most / inertia.least
-            epsilon += by_position * slope.most * e + by_velocity * epsilon / inertia.least + drift
+            damping -= by_rate + recoil * k.most
+            epsilon += by_rate * slope.most * e + recoil * epsilon + drift
         state, reach = advance(w, e, epsilon, damping / inertia.most)
         return state, (radius, reach, error)
 
     s = controller.composite_error(x0, jax.tree.map(lambda rows: rows[0], targets))
     start = root(dot(s, times(model.inertia(x0[:n]), s))), norm(x0[:n] - centre[0, :n])
-    _, (radius, reach, error) = sequential(lambda: lax.scan(step, start, (error, held, gains)))
+    _, (radius, reach, error) = sequential(
+        lambda: lax.scan(step, start, (error, held, gains, recoil))
+    )
     middle, half = centre + stride / 2, jnp.abs(stride) / 2
     leeway = jax.vmap(dot)(gains, radius)
     reach += half
@@ -103,5 +109,6 @@ def energy_tube(flight: Flight, *, ball: bool, within: Bool[Array, " samples"]) 
         box = known + radius_of(worst, worst / (light * slope.least))
         radius = jnp.broadcast_to(jax.vmap(norm)(box[:, ::n])[:, None], centre.shape)
         reach = radius + jax.vmap(norm)(half)[:, None]
+    checks = {**flight.checks(), "loop is linear": jnp.array(False)}
     pad = 16 * jnp.finfo(x0.dtype).eps * jnp.abs(centre).max(where=within[:, None], initial=0)
-    return Tube(centre, radius + pad, middle, reach + pad, error, valid, jnp.array(False), ball)
+    return Tube(centre, radius + pad, middle, reach + pad, error, valid, checks, ball)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from surefoot._inputs import per_axis
-from surefoot._linalg import dot, solve
+from surefoot._linalg import dense, dot, solve
 from surefoot.controllers.composite import CompositeController
 from surefoot.controllers.references import Target
 from surefoot.learners.base import AbstractLearner, Prediction
@@ -79,12 +79,14 @@ class Flight(NamedTuple):
         size = self.assumptions.disturbance
         return per_axis(jnp.zeros(()) if size is None else size, self.n, "disturbance", "force")
 
-    @property
-    def bounds_hold(self) -> Bool[Array, ""]:
-        """Whether `error_over` and `drift` are guaranteed. With no learner, d counts as 0."""
+    def checks(self) -> dict[str, Bool[Array, ""]]:
+        """Whether `error_over` and `drift` are guaranteed."""
         if self.learner is None:
-            return jnp.array(True)
-        return self.learner.guaranteed & (self._variation(self.x0) is not None)
+            return {"error is bounded": jnp.array(self.assumptions.disturbance is not None)}
+        return {
+            "error is bounded": self.learner.guaranteed & (self._variation(self.x0) is not None),
+            "learner is frozen": jnp.array(not self.controller.learn),
+        }
 
     def is_valid(
         self,
@@ -97,7 +99,10 @@ class Flight(NamedTuple):
         estimate: Array,
     ) -> Bool[Array, ""]:
         """`Tube.valid` at one sample, where the force asked for is within `leeway` of `force`."""
-        valid = jnp.isfinite(period_radius).all()
+        actuation, eye = self.model.input_matrix(x[: self.n]), jnp.eye(self.n)
+        inverse = jax.vmap(solve, (None, 0), 1)(actuation, eye)
+        actuated = (jnp.abs(dot(dense(actuation), inverse) - eye) < 1e-3).all()
+        valid = actuated & jnp.isfinite(period_radius).all()
         if self.assumptions.domain is not None:
             valid &= self.assumptions.domain.margin(Region(period_centre, period_radius)) >= 0
         if self.model.input_limits is None:
@@ -108,8 +113,6 @@ class Flight(NamedTuple):
         if self.learner is not None and self._variation(radius) is not None:
             prior = self.learner.prior
             low, high = jnp.maximum(low, prior.lower), jnp.minimum(high, prior.upper)
-        actuation = self.model.input_matrix(x[: self.n])
-        inverse = jax.vmap(solve, (None, 0), 1)(actuation, jnp.eye(self.n))
         u = dot(inverse, force - (low + high) / 2)
         spare = dot(jnp.abs(inverse), leeway + (high - low) / 2)
         lower, upper = self.model.input_limits

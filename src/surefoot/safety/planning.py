@@ -35,8 +35,8 @@ def tube(
 ) -> Tube:
     """Where the flight along `path` can be, if the controller's learner is right about its error.
 
-    The learner is used as it stands, so fly with `learn=False`. Without one, the disturbance must
-    cover the whole residual.
+    The learner is used as it stands, so a guarantee needs `learn=False`. Without one, the
+    disturbance must cover the whole residual.
 
     Args:
         model: the nominal dynamics.
@@ -50,13 +50,15 @@ def tube(
             guarantee if M is constant and it and the gains are diagonal. "ball" is Theorem 2's.
     """
     x0 = setting(x0, "x0", ndim=1)
-    check(model, controller, x0, kind)
+    check(model, controller, x0, assumptions, kind)
     reference = path if isinstance(path, Trajectory) else Trajectory(path)
     grid = Grid.of(dt, duration)
     return _tube(model, controller, reference, x0, assumptions or Assumptions(), grid, kind)
 
 
-def check(model: Any, controller: Any, x0: Array, kind: str) -> None:
+def check(model: Any, controller: Any, x0: Array, assumptions: Any, kind: str) -> None:
+    if not isinstance(assumptions, Assumptions | None):
+        raise ValueError(f"`assumptions` must be an `Assumptions`, not {assumptions!r}.")
     if not isinstance(model, Mechanical) or not isinstance(controller, CompositeController):
         raise ValueError("A tube needs a `Mechanical` model under a `CompositeController`.")
     if not isinstance(controller.element, AbstractLearner | None):

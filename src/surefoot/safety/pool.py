@@ -19,7 +19,7 @@ class Pool(eqx.Module):
 
     Args:
         path: `(parameter, t) -> q`, smooth in t.
-        parameters: an array with one candidate a row, or a dict or tuple of such arrays.
+        parameters: an array with one candidate a row, a dict or tuple of those, or a table.
         reward: `parameter -> number`, or one value a candidate. The greatest is the best.
         duration: of each flight; one value, or one a candidate. It cannot be traced.
     """
@@ -36,6 +36,8 @@ class Pool(eqx.Module):
         if is_traced(duration):
             raise ValueError("`duration` fixes the number of samples, so it cannot be traced.")
         self.path = as_pytree(path, "path")
+        if hasattr(parameters, "columns"):
+            parameters = {name: parameters[name] for name in parameters.columns}
         self.parameters = jax.tree.map(
             lambda rows: jnp.asarray(floats(rows, "parameters")),
             parameters,
@@ -53,6 +55,8 @@ class Pool(eqx.Module):
 
     def reference(self, index: Array | int) -> Trajectory:
         """One candidate, to give to `rollout`."""
+        if not is_traced(index) and not 0 <= index < len(self.rewards):
+            raise ValueError(f"The pool has no candidate {index}. A choice of −1 means none flew.")
         parameter = jax.tree.map(lambda rows: rows[index], self.parameters)
         return Trajectory(jax.tree_util.Partial(_follow, self.path, parameter))
 

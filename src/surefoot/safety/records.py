@@ -1,5 +1,6 @@
 """What an exploration has learned, in shapes that stay fixed from one episode to the next."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -24,13 +25,15 @@ class Records(eqx.Module):
     borrowed: bool = eqx.field(static=True)
 
     @classmethod
-    def start(cls, learner: AbstractLearner, states: int, room: int, samples: Any) -> Self:
+    def start(
+        cls, learner: AbstractLearner, states: int, room: int, samples: Any, usable: Callable
+    ) -> Self:
         n = states // 2
         known = jnp.zeros((0, states)), jnp.zeros((0, n)), jnp.zeros(0, bool)
         if samples is not None:
             layout, *rows = training_data(samples[0], samples[1], None)
             Layout.agreed(Layout((states,), (n,)), layout.input_shape, layout.output_shape)
-            known = jnp.asarray(rows[0]), jnp.asarray(rows[1]), jnp.asarray(rows[2])
+            known = jnp.asarray(rows[0]), jnp.asarray(rows[1]), usable(jnp.asarray(rows[0]))
         count = len(known[0])
         if isinstance(learner, AbstractOnlineLearner):
             roomy = learner if learner.reserved else learner.reserve(room + count, states, n)

@@ -28,7 +28,7 @@ def _held(q: Array, v: Array, a: Array, dt: float) -> tuple[Array, Array]:
 
 
 def sampled_tube(flight: Flight) -> Tube:
-    model, controller, assumptions, targets, x0, dt = flight
+    model, controller, _, targets, x0, dt = flight
     n, samples = flight.n, len(targets.position)
     mass, k, slope = (
         matrix(value, n, name).reshape(n)
@@ -54,10 +54,12 @@ def sampled_tube(flight: Flight) -> Tube:
     late, early = (run(jnp.full(n, q), jnp.ones(n), 0 * leads) for q in (0.0, dt))
     response = (dt * (jnp.abs(late) + jnp.abs(early)) / 2).transpose(1, 2, 0)
     delayed = jnp.pad(response, ((0, 0), (0, 0), (samples, 0)))
-    gravity_slope = _gravity_slope(flight, motion[:, 0])
+    gravity_slope, bounded = _gravity_slope(flight, motion[:, 0])
     # Rounding in the centre line and in the sums must not cost the guarantee.
-    rounding = 16 * jnp.finfo(x0.dtype).eps
-    pad = rounding * jnp.abs(motion).max(0) / jnp.minimum(dt * jnp.minimum(slope, k / mass), 1)
+    memory = 1 / jnp.minimum(dt * jnp.minimum(slope, k / mass), 1)
+    pad_q, pad_v, pad_a = 16 * jnp.finfo(x0.dtype).eps * memory * jnp.abs(motion).max(0)
+    pad_v += pad_q * stiffness / damping
+    pad = jnp.stack([pad_q, pad_v, pad_a + stiffness * pad_q + damping * pad_v])
 
     def pulled(offsets: Array) -> Array:
         return (gravity_slope * offsets).sum(1)
@@ -99,14 +101,16 @@ def sampled_tube(flight: Flight) -> Tube:
         return radius, *period, valid
 
     radius, middle, reach, valid = jax.vmap(finish)(motion, radii, epsilon, estimate)
-    known = assumptions.gravity_slope is not None or not callable(model.gravity)
-    return Tube(centre, radius, middle, reach, error, valid, flight.bounds_hold & known)
+    checks = {**flight.checks(), "loop is linear": jnp.array(True), "gravity is bounded": bounded}
+    return Tube(centre, radius, middle, reach, error, valid, checks)
 
 
-def _gravity_slope(flight: Flight, path: Float[Array, "samples n"]) -> Float[Array, "n n"]:
-    """The bound that was given, or else the steepest slopes along the path."""
+def _gravity_slope(flight: Flight, path: Float[Array, "samples n"]) -> tuple[Array, Array]:
+    """Bounds on the slopes of G, and whether they are known to hold off the path too."""
     n, given = flight.n, flight.assumptions.gravity_slope
-    if given is not None:
-        return dense(matrix(given, n, "gravity_slope")) if given.ndim else jnp.full((n, n), given)
     slopes = jax.jacfwd(lambda q: flight.model.bias(jnp.concatenate([q, 0 * q]), 0 * q))
-    return jnp.abs(jax.vmap(slopes)(path)).max(0)
+    seen = jnp.abs(jax.vmap(slopes)(path)).max(0)
+    if given is None:
+        return seen, jnp.array(not callable(flight.model.gravity))
+    given = dense(matrix(given, n, "gravity_slope")) if given.ndim else given
+    return jnp.maximum(given, seen), (seen <= given * (1 + 1e-5)).all()

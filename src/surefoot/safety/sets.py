@@ -75,7 +75,9 @@ class ConvexSet(AbstractSafeSet):
                 "Subclass `AbstractSafeSet`."
             )
         corners = np.array(list(itertools.product((-1, 1), repeat=size)), np.int8)
-        return jnp.min(jax.vmap(self.function)(region.centre + corners * region.radius))
+        # The centre adds nothing for a concave function, but may catch one that is not.
+        points = np.vstack([corners, 0 * corners[:1]])
+        return jnp.min(jax.vmap(self.function)(region.centre + points * region.radius))
 
 
 class Touchdown(AbstractSafeSet):
@@ -103,7 +105,7 @@ class Touchdown(AbstractSafeSet):
         return jnp.where(height > reach, jnp.inf, self.speed + rate - doubt)
 
     def ended(self, region: Region) -> Array:
-        return region.centre[self.axis] + region.radius[self.axis] < 0
+        return region.centre[self.axis] + region.radius[self.axis] <= 0
 
     @property
     def must_end(self) -> bool:

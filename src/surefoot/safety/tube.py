@@ -61,10 +61,15 @@ class Tube(eqx.Module):
     valid: Bool[Array, " samples"]
     """Whether the input stays within its limits, and the period within the domain. The tube means
     nothing after the first sample where it does not."""
-    guaranteed: Bool[Array, ""]
-    """Whether the tube is a theorem, given the assumptions. If not, it is an estimate."""
+    checks: dict[str, Bool[Array, ""]]
+    """Each condition for a guarantee that can be checked, and whether it holds."""
     round: bool = eqx.field(static=True, default=False)
     """Whether the regions are balls, and not boxes."""
+
+    @property
+    def guaranteed(self) -> Bool[Array, ""]:
+        """Whether the tube is a theorem, given the assumptions. If not, it is an estimate."""
+        return functools.reduce(jnp.logical_and, self.checks.values())
 
     def margin(self, safe_set: AbstractSafeSet, within: Any = True) -> Float[Array, ""]:
         """The least margin until the flight must be over, or −∞ if the tube is not valid so long.
@@ -77,9 +82,7 @@ class Tube(eqx.Module):
             self.period_centre, self.period_radius
         )
         ended &= within
-        live = within & (
-            jnp.arange(len(ended)) < jnp.where(ended.any(), ended.argmax(), len(ended))
-        )
+        live = within & until_first(ended)
         margins = jnp.where(self.valid & ~jnp.isnan(margins), margins, -jnp.inf)
         least = margins.min(where=live, initial=jnp.inf)
         return jnp.where(safe_set.must_end & ~ended.any(), -jnp.inf, least)
@@ -90,3 +93,9 @@ class Tube(eqx.Module):
         if self.round:
             return jnp.linalg.norm(offsets, axis=-1) <= self.radius[..., 0]
         return (offsets <= self.radius).all(-1)
+
+
+def until_first(flags: Bool[Array, " samples"]) -> Bool[Array, " samples"]:
+    """The samples before the first that is flagged, and in any case the very first."""
+    first = jnp.where(flags.any(), flags.argmax(), len(flags))
+    return jnp.arange(len(flags)) < jnp.maximum(first, 1)
