@@ -115,3 +115,15 @@ def test_the_callers_precision_reaches_every_thread(x64):
 def test_bad_arguments_are_refused_with_their_cause(function, n, cause):
     with pytest.raises(ValueError, match=cause):
         sf.monte_carlo(function, n, key=jax.random.key(0))
+
+
+def test_one_trial_is_replayed_alone_and_can_record_more():
+    def fly(key, gain, record=None):
+        plant = sf.Plant(sf.ControlAffine(), lambda t, x, u: x[0], process_noise=0.1)
+        options = {"dt": 0.1, "duration": 1.0, "key": key, "record": record}
+        return sf.rollout(plant, sf.MRAC(k1=gain, k2=2.0), jnp.zeros_like, [1.0, 0.0], **options)
+
+    study = sf.monte_carlo(fly, 5, key=jax.random.key(0), args=3.0)
+    again = sf.replay(fly, 3, key=jax.random.key(0), args=3.0, record="x")
+    assert_allclose(again.trace.x[-1], study.final_state[3], rtol=1e-5)
+    assert sf.replay(trial, 6, key=jax.random.key(3))["key"] == keys(7)[6]

@@ -50,14 +50,7 @@ def monte_carlo(
             trials that have finished.
     """
     n, key = whole(n, "n", at_least=1), random_key(key)
-    if not callable(trial):
-        raise ValueError(f"`trial` must be a function of a key, not {type(trial).__name__}.")
-    if inspect.ismethod(trial):
-        # Its object may have changed since the last study, so it counts as a new function.
-        trial = functools.partial(trial)
-    numbers, rest = eqx.partition((trial, args), (eqx.is_array, eqx.is_array_like))
-    leaves, structure = jax.tree.flatten(rest)
-    study = _study(tuple(leaves), structure)
+    study, numbers = _split(trial, args)
     program, out = jax.make_jaxpr(study.one, return_shape=True)(key, numbers, np.int32(0))
     if is_traced((key, numbers, program.consts)) or is_staging():
         indices = jnp.arange(n, dtype=jnp.int32)
@@ -89,6 +82,32 @@ def monte_carlo(
     finally:
         pool.shutdown(cancel_futures=True)
     return _unpack(jax.tree.unflatten(tree, jax.device_put(results)))
+
+
+def replay(
+    trial: Callable[..., PyTree],
+    i: int,
+    *,
+    key: PRNGKeyArray,
+    args: PyTree = _NO_ARGS,
+    **options: Any,
+) -> PyTree:
+    """Run trial `i` of a study alone. `options` go to the trial, so that it can record more."""
+    i, key = whole(i, "i", at_least=0), random_key(key)
+    study, numbers = _split(functools.partial(trial, **options) if options else trial, args)
+    return _unpack(study.one(key, numbers, np.int32(i)))
+
+
+def _split(trial: Any, args: PyTree) -> tuple["_Study", PyTree]:
+    if not callable(trial):
+        raise ValueError(f"`trial` must be a function of a key, not {type(trial).__name__}.")
+    if inspect.ismethod(trial):
+        # Its object may have changed since the last study, so it counts as a new function.
+        trial = functools.partial(trial)
+    numbers, rest = eqx.partition((trial, args), (eqx.is_array, eqx.is_array_like))
+    leaves, structure = jax.tree.flatten(rest)
+    study = _study(tuple(leaves), structure)
+    return study, numbers
 
 
 class _Key(eqx.Module):

@@ -26,7 +26,7 @@ def quantile(values: Any, q: float = 0.5, *, confidence: float = 0.95) -> Estima
     ordered, tail = np.sort(_trials(values, "values")), _tail(confidence)
     n = len(ordered)
     position = q * (n - 1)
-    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
+    below, above = ordered[[math.floor(position), math.ceil(position)]].tolist()
     share = position % 1
     value = below if below == above else (1 - share) * below + share * above
     chances = _binomial(n, q)
@@ -51,6 +51,34 @@ def rate(flags: Any, *, confidence: float = 0.95) -> Estimate:
         return low
 
     return Estimate(count / n, least_chance(count), 1 - least_chance(n - count))
+
+
+def difference(a: Any, b: Any, q: float = 0.5, *, confidence: float = 0.95) -> Estimate:
+    """A quantile of `a - b`, trial by trial, for two studies that shared a key.
+
+    A trial that is infinite in both has no difference. The value counts it as a tie, and each side
+    of the interval counts it as the worst case for that side, so it never supports a conclusion.
+
+    For two arrays of booleans this is the difference of their rates.
+    """
+    first, second = _trials(a, "a"), _trials(b, "b")
+    if first.shape != second.shape:
+        raise ValueError(
+            f"`a` has {len(first):,} trials and `b` has {len(second):,}, so they cannot be paired. "
+            "Run both with the same key and count, and drop no trial."
+        )
+    if np.asarray(a).dtype == np.asarray(b).dtype == bool:
+        # Only the trials that disagree matter. Each kind may take half of the allowed error.
+        each = 1 - _tail(confidence)
+        more, less = (rate(flags, confidence=each) for flags in (first > second, first < second))
+        return Estimate(more.value - less.value, more.lower - less.upper, more.upper - less.lower)
+    with np.errstate(invalid="ignore"):
+        gaps = first - second
+    tie, least, most = (
+        quantile(np.where(np.isnan(gaps), unknown, gaps), q, confidence=confidence)
+        for unknown in (0, -np.inf, np.inf)
+    )
+    return Estimate(tie.value, least.lower, most.upper)
 
 
 def _trials(values: Any, name: str) -> Float[np.ndarray, " n"]:
