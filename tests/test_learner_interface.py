@@ -25,6 +25,8 @@ class RunningMean(sf.AbstractOnlineLearner):
 
 LEARNERS = {
     "lacki": lambda: sf.LACKI(0.01),
+    "budget": lambda: sf.LACKI(0.01, budget=9),
+    "window": lambda: sf.LACKI(0.01, window=9),
     "gp": lambda: sf.GaussianProcess(0.7, 0.1),
     "sparse": lambda: sf.SparseGaussianProcess(0.7, 0.1, budget=7),
     "linear": sf.LinearModel,
@@ -106,6 +108,9 @@ def test_an_empty_learner_predicts_its_prior(learner):
 
 def test_a_full_learner_says_so_and_keeps_what_it_has(learner):
     full = scanned(learner.reserve(4, (2,)), XS, YS)
+    if learner.endless:
+        assert (full.status, full.update(XS[0], YS[0]).count) == (sf.Status.OK, 13)
+        return
     assert (full.status, full.count) == (sf.Status.FULL, 4)
     assert_agree(full, learner.fit(XS[:4], YS[:4]))
     with pytest.raises(ValueError, match="full"):

@@ -29,6 +29,7 @@ def least_integer(values: Int[Array, " n"]) -> Int[Array, ""]:
     return functools.reduce(jnp.minimum, slices).min()
 
 
+@jax.custom_jvp
 def least(values: Float[Array, " n"]) -> Float[Array, ""]:
     """The minimum of values that are not NaN.
 
@@ -41,6 +42,11 @@ def least(values: Float[Array, " n"]) -> Float[Array, ""]:
         return bits ^ ((bits >> (info.bits - 1)) & info.max)
 
     return flip(least_integer(flip(values.view(integer)))).view(values.dtype)
+
+
+@least.defjvp
+def _least_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return least(primals[0]), tangents[0][jnp.argmin(primals[0])]
 
 
 def fetch(array: Array, index: Int[Array, ""]) -> Array:

@@ -38,6 +38,7 @@ class Prediction(eqx.Module):
         return cls(mean, mean - beta * std, mean + beta * std, std)
 
 
+_MOST = 2**31 - 1
 _STATE = "memory", "layout", "_count", "_status", "_limit"
 
 
@@ -81,6 +82,14 @@ class AbstractLearner(eqx.Module):
     def _prior(self) -> Prediction:
         """The prediction while not even the shapes are known."""
         return Prediction.unbounded(jnp.zeros(()))
+
+    def _stored(self) -> PyTree:
+        """What `save` keeps of the memory: all that cannot be rebuilt."""
+        return self.memory
+
+    def _restored(self, stored: PyTree) -> PyTree:
+        """The memory, from what `_stored` gave."""
+        return stored
 
     @property
     def count(self) -> Int[Array, ""]:
@@ -192,6 +201,11 @@ class AbstractOnlineLearner(AbstractLearner):
         )
 
     @property
+    def endless(self) -> bool:
+        """Whether its memory has a fixed size, so that it never fills up."""
+        return False
+
+    @property
     def reserved(self) -> bool:
         """Whether the shapes are fixed."""
         return self.layout is not None and self.layout.room is not None
@@ -201,7 +215,7 @@ class AbstractOnlineLearner(AbstractLearner):
         fitted = super().fit(xs, ys, where=where)
         assert fitted.layout is not None
         room = fitted.layout.room
-        return replace(fitted, _limit=None if room is None else fitted.count + room)
+        return replace(fitted, _limit=None if room is None or self.endless else fitted.count + room)
 
     def reserve(
         self,
@@ -217,9 +231,10 @@ class AbstractOnlineLearner(AbstractLearner):
         n = whole(n, "n", at_least=0)
         layout = Layout.agreed(self.layout, input_shape, output_shape)
         held = layout.capacity if is_traced(self._count) else int(self._count or 0)
-        roomy = dataclasses.replace(layout, capacity=max(layout.capacity, held + n), room=n)
+        capacity = layout.capacity if self.endless else max(layout.capacity, held + n)
+        roomy = dataclasses.replace(layout, capacity=capacity, room=n)
         learner = _resize(self, roomy)
-        return replace(learner, _limit=learner.count + n)
+        return replace(learner, _limit=None if self.endless else learner.count + n)
 
     def release(self) -> Self:
         """Undo `reserve`: the learner grows as it needs to again."""
@@ -256,12 +271,12 @@ class AbstractOnlineLearner(AbstractLearner):
         else:
             self._check_resolution(exact_floats(given, "x").reshape(-1), x.reshape(-1))
             count = int(self.count)
-            if self.reserved and count >= self._limit:
+            if self._limit is not None and count >= self._limit:
                 raise ValueError(
                     f"The learner is full, with {count} samples. `reserve` more room, or `release` "
                     "it to let it grow."
                 )
-            if count >= layout.capacity:
+            if self.layout is None or (count >= layout.capacity and not self.endless):
                 learner = _resize(self, dataclasses.replace(layout, capacity=self._roomier(count)))
         return _update(learner, x, y, where if is_traced(where) else np.True_, hint)
 
@@ -325,4 +340,5 @@ def _update(learner: Any, x: Array, y: Array, wanted: Any, hint: PyTree) -> Any:
     status = keep_first(status, wanted & full, Status.FULL)
     taken = jnp.logical_and(wanted, finite & ~full)
     memory = learner._absorb(jnp.where(finite, x, 0), jnp.where(finite, y, 0), taken, hint)
-    return replace(learner, memory=memory, _count=learner.count + taken, _status=status)
+    count = learner.count + (taken & (learner.count < _MOST))
+    return replace(learner, memory=memory, _count=count, _status=status)

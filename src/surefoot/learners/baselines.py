@@ -15,6 +15,10 @@ from surefoot.learners.base import AbstractOnlineLearner, Prediction
 class LastLabel(AbstractOnlineLearner):
     """Predicts the latest label, wherever it is asked. A learner has to beat this."""
 
+    @property
+    def endless(self) -> bool:
+        return True
+
     def _empty(self, inputs: int, outputs: int, capacity: int) -> Float[Array, " m"]:
         return jnp.zeros(outputs)
 
@@ -37,6 +41,10 @@ class KnownFunction(AbstractOnlineLearner):
     def guaranteed(self) -> Bool[Array, ""]:
         """True, on the assumption that the function is the true one."""
         return jnp.array(True)
+
+    @property
+    def endless(self) -> bool:
+        return True
 
     def predict(self, x: Any) -> Prediction:
         if self.layout is None:

@@ -7,8 +7,7 @@ With blocks of about √n samples, a search costs about √n.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Protocol, Self
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -19,18 +18,9 @@ from jaxtyping import Array, Bool, Float, Int
 from surefoot._trees import replace
 from surefoot._xla import LANES, fetch, least, least_integer, rarely
 from surefoot.learners.distance import Distance
+from surefoot.learners.scores import Score, rows_of, scores_of
 
 _NONE = jnp.iinfo(jnp.int32).max
-
-
-class Score(Protocol):
-    def __call__(self, distance: Array, labels: Sequence[Array], /, *, box: bool) -> list[Array]:
-        """Several scores of each sample, or a lower bound on each over a `box`.
-
-        `labels` holds every output, and then every output negated. For a box, the distance and each
-        of these is the least that the box allows.
-        """
-        ...
 
 
 def _at(array: Array, index: Array, axis: int = 0) -> Array:
@@ -40,10 +30,6 @@ def _at(array: Array, index: Array, axis: int = 0) -> Array:
 def _put(array: Array, value: Array, *start: Array | int) -> Array:
     indices = [jnp.asarray(index, jnp.int32) for index in start]
     return lax.dynamic_update_slice(array, value, indices, allow_negative_indices=False)
-
-
-def _rows(array: Array) -> list[Array]:
-    return [array[row] for row in range(len(array))]
 
 
 def block_size(capacity: int) -> int:
@@ -149,20 +135,11 @@ def _split(state: tuple[Array, ...], full: Array) -> tuple[Array, ...]:
     return data, boxes, counts, used + full, home, weights
 
 
-def _scores(columns: Array, x: Array, distance: Distance, score: Score) -> list[Array]:
-    rows = _rows(columns)
-    labels = rows[len(x) :]
-    signed = [*labels, *(-label for label in labels)]
-    apart = distance.to_samples(x, rows[: len(x)])
-    # In many dimensions, find the distances once, and not once for each score.
-    return score(lax.optimization_barrier(apart) if len(x) > 3 else apart, signed, box=False)
-
-
 def _visit(
     blocks: Blocks, x: Array, distance: Distance, score: Score, start: list[Array], needed: Array
 ) -> tuple[list[Array], list[Array], Array]:
     """Read the blocks that can matter, nearest first. Also returns the block of each winner."""
-    d, rows, sides = len(x), blocks.data.shape[1], _rows(blocks.boxes)
+    d, rows, sides = len(x), blocks.data.shape[1], rows_of(blocks.boxes)
     gap = distance.to_boxes(x, sides[:d], [-side for side in sides[rows : rows + d]])
     bounds = score(gap, sides[d:rows] + sides[rows + d :], box=True)
     # One integer a block orders them by gap, with the block's index in the low bits.
@@ -179,7 +156,7 @@ def _visit(
         key, best, winners = carry
         block = key & mask
         held = slots < _at(blocks.counts, block)
-        scores = _scores(fetch(blocks.data, block), x, distance, score)
+        scores = scores_of(fetch(blocks.data, block), x, distance, score)
         found = [least(jnp.where(held, values, jnp.inf)) for values in scores]
         winners = [jnp.where(f < b, block, w) for f, b, w in zip(found, best, winners, strict=True)]
         best = [jnp.where(f < b, f, b) for f, b in zip(found, best, strict=True)]
@@ -211,7 +188,7 @@ def _search_jvp(primals: tuple, tangents: tuple) -> tuple:
         best = []
         for k, winner in enumerate(winners):
             block = jnp.maximum(winner, 0)
-            values = _scores(_at(blocks.data, block), x, distance, score)[k]
+            values = scores_of(_at(blocks.data, block), x, distance, score)[k]
             held = jnp.arange(blocks.size) < _at(blocks.counts, block)
             value = values[jnp.argmin(jnp.where(held, values, jnp.inf))]
             best.append(jnp.where(winner < 0, start[k], value))

@@ -1,7 +1,7 @@
 """Lazily adapted constant kinky inference (Calliess, Roberts, Rasmussen and Maciejowski)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,51 +9,21 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from surefoot._inputs import bound, interval, per_axis, setting
+from surefoot._inputs import bound, interval, per_axis, setting, whole
 from surefoot._trees import as_pytree, replace
 from surefoot._xla import sequential
 from surefoot.learners.base import AbstractOnlineLearner, Prediction
 from surefoot.learners.blocks import Blocks, block_size
 from surefoot.learners.distance import Distance, Norm
+from surefoot.learners.forgetting import Table
+from surefoot.learners.scores import Ceilings, Slopes, rounding
 from surefoot.status import Status, keep_first
 
-
-def _rounding(value: Array) -> Array:
-    """The error that rounding alone may have left in a value: two to four ulps."""
-    return 2 * jnp.finfo(value.dtype).eps * jnp.abs(value)
-
-
-class _Ceilings(eqx.Module):
-    """yᵢ + L d, whose least is u, and the same for −y, whose least is −l."""
-
-    lipschitz: Float[Array, " m"]
-
-    def __call__(self, distance: Array, labels: Sequence[Array], *, box: bool) -> list[Array]:
-        m = len(self.lipschitz)
-        return [label + self.lipschitz[k % m] * distance for k, label in enumerate(labels)]
-
-
-class _Slopes(eqx.Module):
-    """−(|y − yᵢ| − λ) / d for each output, and last a score below 0 for a clash at d = 0."""
-
-    y: Float[Array, " m"]
-    allowance: Float[Array, " m"]
-
-    def __call__(self, distance: Array, labels: Sequence[Array], *, box: bool) -> list[Array]:
-        m, apart = len(self.y), distance > 0
-        slopes, clash = [], jnp.zeros(distance.shape, bool)
-        for j in range(m):
-            up, down = labels[j], labels[m + j]
-            rise = jnp.maximum(self.y[j] - up - _rounding(up), -self.y[j] - down - _rounding(down))
-            excess = rise - _rounding(self.y[j]) - self.allowance[j]
-            touching = jnp.where(excess > 0, -jnp.inf, 0) if box else 0
-            slopes.append(jnp.where(apart, -excess / jnp.where(apart, distance, 1), touching))
-            clash |= ~apart & (excess > 0)
-        return [*slopes, -clash.astype(distance.dtype)]
+_LARGEST_TABLE = 20_000
 
 
 class _Memory(NamedTuple):
-    blocks: Blocks
+    store: Blocks | Table
     slope: Float[Array, " m"]
     """The greater of the prior constant and the steepest slope in the data."""
     largest: Float[Array, " m"]
@@ -90,14 +60,21 @@ class LACKI(AbstractOnlineLearner):
         metric: a pseudo-metric `(x, s) -> distance` to use in place of the norm.
         exponent: the Hölder exponent p, in (0, 1].
         prior_bounds: a `(lower, upper)` that the function never leaves.
+        budget: keep at most this many samples, those that tighten the bounds most.
+        window: keep this many samples, the latest, and forget all that the others taught.
+        half_width: marks the settings as estimates, as `tune_lacki`'s are. The bounds then lie
+            this much farther from the mean than half the gap between l and u.
     """
 
     noise_bound: Float[Array, "*m"]
     slack: Float[Array, "*m"]
     prior_lipschitz: Float[Array, "*m"] | None
     prior_bounds: tuple[Float[Array, "*m"], Float[Array, "*m"]] | None
+    half_width: Float[Array, "*m"] | None
     distance: Distance
     adapt: bool = eqx.field(static=True)
+    budget: int | None = eqx.field(static=True)
+    window: int | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -111,6 +88,9 @@ class LACKI(AbstractOnlineLearner):
         metric: Callable[[Array, Array], Array] | None = None,
         exponent: Any = None,
         prior_bounds: tuple[Any, Any] | None = None,
+        budget: int | None = None,
+        window: int | None = None,
+        half_width: Any = None,
     ) -> None:
         norm = "max" if norm == math.inf else norm
         if norm not in ("max", 1, 2):
@@ -129,7 +109,11 @@ class LACKI(AbstractOnlineLearner):
             None if metric is None else as_pytree(metric, "metric"),
             None if exponent is None else setting(exponent, "exponent", above=0, at_most=1),
         )
+        self.half_width = None if half_width is None else setting(half_width, "half_width", ndim=1)
         self.adapt = adapt
+        self.budget, self.window = _table_size(budget, "budget"), _table_size(window, "window")
+        if self.budget and self.window:
+            raise ValueError("`budget` and `window` are two ways to forget. Give one or the other.")
 
     @property
     def lipschitz(self) -> Float[Array, "*m"]:
@@ -142,17 +126,22 @@ class LACKI(AbstractOnlineLearner):
     @property
     def guaranteed(self) -> Bool[Array, ""]:
         """True with a prior constant, until the data contradict it or the noise bound."""
-        if self.prior_lipschitz is None or self.layout is None:
-            return jnp.array(self.prior_lipschitz is not None)
+        claimed = self.prior_lipschitz is not None and self.half_width is None
+        if not claimed or self.layout is None:
+            return jnp.array(claimed)
         return ~(self.memory.clash | self._too_steep())
 
     @property
     def status(self) -> Int[Array, ""]:
         """Also `CONTRADICTED`, once no function that the settings allow fits the samples."""
-        if self.layout is None:
+        if self.layout is None or self.half_width is not None:
             return super().status
         contradicted = self.memory.clash if self.adapt else self.memory.clash | self._too_steep()
         return keep_first(super().status, contradicted, Status.CONTRADICTED)
+
+    @property
+    def endless(self) -> bool:
+        return bool(self.budget or self.window)
 
     def variation(self, offsets: Array) -> Float[Array, " m"]:
         """L d^p across the offsets. A box says nothing about your own metric, so that gives ∞."""
@@ -162,7 +151,7 @@ class LACKI(AbstractOnlineLearner):
         return constant * self._distance().of_offsets(list(offsets))
 
     def tolerates(self, noise: Array) -> Bool[Array, ""]:
-        return jnp.all(noise - _rounding(noise) <= self.noise_bound + self.slack / 2)
+        return jnp.all(noise - rounding(noise) <= self.noise_bound + self.slack / 2)
 
     def _too_steep(self) -> Bool[Array, ""]:
         return (self.memory.slope > self._prior_constant()).any(-1)
@@ -190,25 +179,64 @@ class LACKI(AbstractOnlineLearner):
     def _empty(self, inputs: int, outputs: int, capacity: int) -> _Memory:
         per_axis(self.noise_bound, outputs, "noise_bound", "output")
         per_axis(self.slack, outputs, "slack", "output")
+        if self.half_width is not None:
+            per_axis(self.half_width, outputs, "half_width", "output")
         for side in self.prior_bounds or ():
             per_axis(side, outputs, "prior_bounds", "output")
+        size = self.budget or self.window
+        store = (
+            Table.empty(inputs, outputs, size) if size else Blocks.empty(inputs, outputs, capacity)
+        )
+        return _Memory(store, self._floor(outputs), jnp.zeros(outputs), jnp.array(False))
+
+    def _floor(self, outputs: int) -> Float[Array, " m"]:
         floor = jnp.zeros(()) if self.prior_lipschitz is None else self.prior_lipschitz
-        floor = per_axis(floor, outputs, "lipschitz", "output")
-        blocks = Blocks.empty(inputs, outputs, capacity)
-        return _Memory(blocks, floor, jnp.zeros(outputs), jnp.array(False))
+        return per_axis(floor, outputs, "lipschitz", "output")
 
     def _grow(self, capacity: int) -> _Memory:
-        blocks = self.memory.blocks
-        if block_size(capacity) <= 2 * blocks.size:
-            return self.memory._replace(blocks=blocks.padded(capacity))
-        larger = self._empty(blocks.inputs, len(self.memory.slope), capacity)
-        return replace(self, memory=larger)._fit(*blocks.samples())
+        store = self.memory.store
+        if isinstance(store, Table):
+            return self.memory
+        if block_size(capacity) <= 2 * store.size:
+            return self.memory._replace(store=store.padded(capacity))
+        larger = self._empty(store.inputs, len(self.memory.slope), capacity)
+        return replace(self, memory=larger)._fit(*store.samples())
+
+    def _stored(self) -> dict[str, Array]:
+        store, slope, largest, clash = self.memory
+        xs, ys, held = store.samples()
+        stored = {
+            "xs": xs,
+            "ys": ys,
+            "held": held,
+            "slope": slope,
+            "largest": largest,
+            "clash": clash,
+        }
+        if isinstance(store, Table):
+            return {**stored, "notes": store.notes.T, "oldest": store.oldest}
+        assert self.layout is not None
+        order = jnp.argsort(~held, stable=True)[: self.layout.capacity]
+        return {**stored, "xs": xs[order], "ys": ys[order], "held": held[order]}
+
+    def _restored(self, stored: dict[str, Array]) -> _Memory:
+        assert self.layout is not None
+        xs, ys, held = stored["xs"], stored["ys"], stored["held"]
+        empty = self._empty(self.layout.inputs, self.layout.outputs, self.layout.capacity)
+        if isinstance(store := empty.store, Table):
+            data, filled = jnp.concatenate([xs, ys], 1).T, held.sum(dtype=jnp.int32)
+            store = replace(
+                store, data=data, notes=stored["notes"].T, filled=filled, oldest=stored["oldest"]
+            )
+        elif len(xs):
+            store = replace(self, memory=empty)._fit(xs, ys, held).store
+        return _Memory(store, stored["slope"], stored["largest"], stored["clash"])
 
     def _envelope(self, x: Array, constant: Array) -> _Envelope:
         m = len(constant)
         start = [jnp.asarray(jnp.inf, x.dtype)] * (2 * m)
-        least, home = self.memory.blocks.search(
-            x, self._distance(), _Ceilings(constant), start, jnp.array(True)
+        least, home = self.memory.store.search(
+            x, self._distance(), Ceilings(constant), start, jnp.array(True)
         )
         return _Envelope(-jnp.stack(least[m:]), jnp.stack(least[:m]), home, x)
 
@@ -227,8 +255,11 @@ class LACKI(AbstractOnlineLearner):
         # Rounding in the labels and in L d must not cost the guarantee.
         reach = jnp.where(jnp.isfinite(upper - lower), upper - lower, 0)
         margin = self._allowance() / 2 + 2 * lax.stop_gradient(
-            _rounding(self.memory.largest) + _rounding(reach)
+            rounding(self.memory.largest) + rounding(reach)
         )
+        if self.half_width is not None:
+            # Where l has crossed u, the bounds still open out from their middle.
+            margin = jnp.maximum(jnp.maximum(reach, 0) / 2 + self.half_width, 0) - reach / 2
         margin = jnp.where(jnp.isfinite(x).all(), margin, jnp.nan)
         return self._bounded(lower - margin, upper + margin), envelope
 
@@ -242,29 +273,46 @@ class LACKI(AbstractOnlineLearner):
         return self._absorb(x, y, jnp.array(True), None)
 
     def _absorb(self, x: Array, y: Array, wanted: Array, hint: _Envelope | None) -> _Memory:
-        blocks, slope, largest, clash = self.memory
-        lower, upper, home, asked = self._envelope(x, self._constant()) if hint is None else hint
+        store, slope, largest, clash = self.memory
         distance, allowance = self._distance(), self._allowance()
-        # Writing before the search below reads lets XLA update the blocks in place.
-        blocks = blocks.add(jnp.concatenate([x, y]), home, wanted, distance)
+        slopes, stray = Slopes(y, allowance), jnp.array(False)
+        if self.prior_bounds is not None:
+            (low, high), error = self.prior_bounds, allowance / 2 + rounding(y)
+            stray = wanted & ((y + error < low) | (y - error > high)).any()
+        if self.window:
+            store, slope, largest, clash = store.slide(x, slopes, stray, wanted, distance)
+            floor = self._floor(len(y))
+            return _Memory(store, jnp.where(slope > floor, slope, floor), largest, clash)
+
+        lower, upper, home, asked = self._envelope(x, self._constant()) if hint is None else hint
+        if not self.budget:
+            # Writing before the search below reads lets XLA update the blocks in place.
+            store = store.add(jnp.concatenate([x, y]), home, wanted, distance)
         # Only a label outside [l − λ, u + λ] can steepen the slope, and that is rare.
         outside = ((y - allowance > upper) | (y + allowance < lower)).any()
         outside = wanted & (outside | (asked != x).any())
 
         def steepen() -> tuple[Array, Array]:
             start = [*(-slope[j] for j in range(len(y))), jnp.zeros((), x.dtype)]
-            least, _ = blocks.search(x, distance, _Slopes(y, allowance), start, outside)
+            least, _ = store.search(x, distance, slopes, start, outside)
             return -jnp.stack(least[:-1]), least[-1] < 0
 
         slope, clashes = lax.cond(outside, steepen, lambda: (slope, jnp.array(False)))
-        if self.prior_bounds is not None:
-            low, high = self.prior_bounds
-            error = allowance / 2 + _rounding(y)
-            clashes |= wanted & ((y + error < low) | (y - error > high)).any()
+        if self.budget:
+            store = store.offer(x, y, wanted, distance, slope if self.adapt else self._constant())
         largest = jnp.maximum(largest, jnp.where(wanted, jnp.abs(lax.stop_gradient(y)), 0))
-        return _Memory(blocks, slope, largest, clash | clashes)
+        return _Memory(store, slope, largest, clash | clashes | stray)
 
     def _input_range(self) -> tuple[Array, Array]:
-        blocks = self.memory.blocks
-        least = blocks.boxes.min(1).reshape(2, -1)[:, : blocks.inputs]
-        return least[0], -least[1]
+        xs, _, held = self.memory.store.samples()
+        among = held[:, None]
+        return xs.min(0, where=among, initial=jnp.inf), xs.max(0, where=among, initial=-jnp.inf)
+
+
+def _table_size(size: Any, name: str) -> int | None:
+    if size is not None and (size := whole(size, name, at_least=2)) > _LARGEST_TABLE:
+        raise ValueError(
+            f"`{name}` is at most {_LARGEST_TABLE:,}, since every step reads every sample, but it "
+            f"is {size:,}. Without it, LACKI keeps every sample and reads few."
+        )
+    return size

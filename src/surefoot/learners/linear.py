@@ -50,6 +50,10 @@ class LinearModel(AbstractOnlineLearner):
         """Shaped like a label."""
         return self.predict(jnp.zeros(self.layout.input_shape if self.layout else ())).mean
 
+    @property
+    def endless(self) -> bool:
+        return True
+
     def _prior(self) -> Prediction:
         return Prediction.gaussian(jnp.zeros(()), jnp.array(jnp.inf), self.beta)
 

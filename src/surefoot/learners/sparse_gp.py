@@ -105,6 +105,10 @@ class SparseGaussianProcess(AbstractGaussianProcess):
         """How many inputs are kept."""
         return jnp.int32(0) if self.layout is None else self.memory.size
 
+    @property
+    def endless(self) -> bool:
+        return True
+
     def _empty(self, inputs: int, outputs: int, capacity: int) -> _Memory:
         n = STRIP * math.ceil((self.budget + 2) / STRIP)
         points, mean = jnp.zeros((inputs, n)), jnp.zeros((outputs, n))
