@@ -7,6 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot as sf
+from surefoot.experiments import wing_rock
+from surefoot.simulation.batches import in_lockstep
+from surefoot.simulation.program import NO_ARGS, Study
 
 
 def trial(key, scale=1.0):
@@ -127,3 +130,25 @@ def test_one_trial_is_replayed_alone_and_can_record_more():
     again = sf.replay(fly, 3, key=jax.random.key(0), args=3.0, record="x")
     assert_allclose(again.trace.x[-1], study.final_state[3], rtol=1e-5)
     assert sf.replay(trial, 6, key=jax.random.key(3))["key"] == keys(7)[6]
+
+
+def test_a_closed_loop_in_lockstep_agrees_and_lowers_for_cuda(monkeypatch):
+    fly, key = wing_rock.trial("lacki", 0.2), jax.random.key(0)
+    study = Study(fly, key, NO_ARGS, [])
+    batch = jax.jit(functools.partial(in_lockstep, study.program))
+    traced = batch.trace(study.inputs, np.arange(5, dtype=np.int32), np.int32([5]))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "tensor<5xf32>" in text
+    assert "xla_cpu" not in text
+    in_turn = sf.monte_carlo(fly, 5, key=key)[0]
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert_allclose(sf.monte_carlo(fly, 5, key=key)[0], in_turn, rtol=1e-3)
+
+
+def test_a_default_device_keeps_the_study_on_it():
+    cpu = jax.devices("cpu")[-1]
+    for choice in cpu, "cpu":
+        with jax.default_device(choice):
+            draws = sf.monte_carlo(trial, 3, key=jax.random.key(3))["draw"]
+        assert {device.platform for device in draws.devices()} == {"cpu"}
+        assert_allclose(draws, jax.vmap(trial)(keys(3))["draw"], rtol=1e-6)

@@ -1,0 +1,164 @@
+"""A trial as a program: traced once, and kept for the next study."""
+
+import dataclasses
+import functools
+import inspect
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import eval_jaxpr
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from surefoot._trees import is_staging, is_traced
+from surefoot.simulation.fingerprint import digest, fingerprint, outline
+
+NO_ARGS = object()
+Grid = list[dict[str, Any]]
+"""One `{name: values}` an axis, since JAX would sort the names of a single dict."""
+
+
+class Program:
+    """One trace of a trial. All that is compiled or hashed comes from it, so they cannot differ."""
+
+    def __init__(self, closed: Any) -> None:
+        self.closed, self.outline = closed, outline(closed)
+        self.shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in closed.out_avals]
+        self.each = sum(math.prod(s.shape) * s.dtype.itemsize for s in self.shapes)
+        """The bytes of one result."""
+        self.compiled: dict[Any, Any] = {}
+
+    def __call__(self, inputs: list[Array], index: Array) -> list[Array]:
+        return eval_jaxpr(self.closed.jaxpr, self.closed.consts, *inputs, index)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.closed)
+
+
+_program = functools.lru_cache(maxsize=64)(Program)
+
+
+@dataclasses.dataclass
+class _Latest:
+    """The jitted trial, whose own cache holds a trace for each set of shapes and settings."""
+
+    function: Any = None
+
+
+@functools.lru_cache(maxsize=64)
+def _latest(leaves: tuple[Any, ...], structure: Any) -> _Latest:
+    return _Latest()
+
+
+class Study:
+    """A trial with its key and arguments. Job j is trial j // points, at point j % points."""
+
+    def __init__(
+        self, trial: Any, key: PRNGKeyArray, args: PyTree, grid: Grid, *, afresh: bool = False
+    ) -> None:
+        """With `afresh`, an earlier trace is used only if the trial still computes the same."""
+        if not callable(trial):
+            raise ValueError(f"`trial` must be a function of a key, not {type(trial).__name__}.")
+        if inspect.ismethod(trial):
+            # Its object may have changed since the last study, so it counts as a new function.
+            trial = functools.partial(trial)
+        numbers, rest = eqx.partition((trial, args, grid), (eqx.is_array, *[eqx.is_array_like] * 2))
+        leaves, structure = jax.tree.flatten(rest)
+        self.key, self.numbers, self.sizes = key, numbers, _sizes(grid)
+        self.texts = [leaf for leaf in leaves if isinstance(leaf, str)]
+        latest, fresh = _latest(tuple(leaves), structure), _job(leaves, structure)
+        self.function = fresh if afresh or latest.function is None else latest.function
+        closed, self.out = jax.make_jaxpr(self.function, return_shape=True)(*self._at(0))
+        self.is_traced = is_traced((key, numbers, closed.consts)) or is_staging()
+        if latest.function is not None and afresh and not self.is_traced:
+            earlier = latest.function.trace(*self._at(0)).jaxpr
+            if _program(earlier).outline == outline(fresh.trace(*self._at(0)).jaxpr):
+                self.function = latest.function
+        latest.function = self.function
+
+    def _at(self, index: Any) -> tuple[Array, PyTree, Any]:
+        return self.key, self.numbers, np.int32(index) if isinstance(index, int) else index
+
+    def job(self, index: Any) -> PyTree:
+        return self.function(*self._at(index))
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return _program(self.function.trace(*self._at(0)).jaxpr)
+
+    @property
+    def inputs(self) -> list[Any]:
+        return jax.tree.leaves((self.key, self.numbers))
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the results, in parts that a message can name."""
+        *arguments, grid = self.numbers
+        return {
+            "key": digest([self.key]),
+            "args": digest([*jax.tree.leaves(arguments), *self.texts]),
+            "grid": digest([part for axis in grid for item in axis.items() for part in item]),
+            "results": [
+                [jax.tree_util.keystr(path), leaf.dtype.name, list(leaf.shape)]
+                for path, leaf in jax.tree.leaves_with_path(self.out)
+            ],
+            "program": self.program.fingerprint,
+        }
+
+    def arranged(self, leaves: list[Any]) -> PyTree:
+        """The results of all jobs, with the axes of the grid before the axis of trials."""
+
+        def arrange(leaf: Any) -> Any:
+            shaped = leaf.reshape(len(leaf) // math.prod(self.sizes), *self.sizes, *leaf.shape[1:])
+            axes = len(self.sizes) + 1
+            return shaped.transpose(*range(1, axes), 0, *range(axes, shaped.ndim))
+
+        leaves = [arrange(leaf) for leaf in leaves] if self.sizes else leaves
+        leaves = leaves if self.is_traced else jax.device_put(leaves)
+        return unpack(jax.tree.unflatten(jax.tree.structure(self.out), leaves))
+
+
+def _sizes(grid: Grid) -> tuple[int, ...]:
+    return tuple(len(values) for axis in grid for values in axis.values())
+
+
+def _job(leaves: list[Any], structure: Any) -> Any:
+    @jax.jit
+    def job(key: Array, numbers: PyTree, index: Array) -> PyTree:
+        trial, args, grid = eqx.combine(numbers, jax.tree.unflatten(structure, leaves))
+        point = {}
+        for axis in reversed(grid):
+            ((name, values),) = axis.items()
+            index, place = jnp.divmod(index, len(values))
+            point = {name: values[place], **point}
+        given = () if args is NO_ARGS else (args,)
+        return jax.tree.map(_pack, trial(jax.random.fold_in(key, index), *given, **point))
+
+    return job
+
+
+class _Key(eqx.Module):
+    """A PRNG key as plain integers, which NumPy can hold."""
+
+    data: Array
+    kind: Any = eqx.field(static=True)
+
+
+def _pack(leaf: Any) -> Any:
+    if not eqx.is_array_like(leaf):
+        raise ValueError(f"A trial must return arrays and numbers, but it returned {leaf!r}.")
+    array = jnp.asarray(leaf)
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return _Key(jax.random.key_data(array), jax.random.key_impl(array))
+    return array
+
+
+def unpack(tree: PyTree) -> PyTree:
+    def one(leaf: Any) -> Any:
+        is_key = isinstance(leaf, _Key)
+        return jax.random.wrap_key_data(leaf.data, impl=leaf.kind) if is_key else leaf
+
+    return jax.tree.map(one, tree, is_leaf=lambda leaf: isinstance(leaf, _Key))
