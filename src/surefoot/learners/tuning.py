@@ -1,4 +1,4 @@
-"""LACKI's settings from data alone, after Calliess's parameter-optimised kinky inference."""
+"""LACKI's settings from data alone: the weights, the norm, the constants and the noise."""
 
 import math
 from typing import Any
