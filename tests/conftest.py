@@ -2,6 +2,10 @@ import jax
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-combination", action="store_true", help="the whole conformance suite")
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

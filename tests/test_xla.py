@@ -68,6 +68,17 @@ def test_sequential_equals_the_plain_loop(step):
     assert_allclose(fast, jax.vmap(loop)(vs, jnp.arange(2)), rtol=1e-4)
 
 
+def test_a_batch_that_leaves_some_outputs_alone_can_be_differentiated():
+    @jax.jit
+    def both(a, b):
+        return _xla.sequential(lambda: (jnp.sin(a), b**2))
+
+    inner = jax.vmap(both, (0, None))
+    nested = jax.vmap(inner, (None, 0))
+    slope = jax.grad(lambda b: nested(jnp.ones(3), b)[1].sum())(jnp.arange(2.0))
+    assert_allclose(slope, [0, 6])
+
+
 def test_the_environment_can_switch_the_one_kernel_off(monkeypatch):
     monkeypatch.setenv("SUREFOOT_ONE_KERNEL", "0")
     assert not is_one_kernel(lambda v: _xla.sequential(lambda: v + 1), 1.0)

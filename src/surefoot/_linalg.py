@@ -51,7 +51,7 @@ def solve(a: Float[Array, "n *k"], b: Float[Array, " n"]) -> Float[Array, " k"]:
     if a.ndim == 1 or a.shape == (1, 1):
         return b / a.reshape(-1)
     if a.shape[0] != a.shape[1]:
-        return dot(jnp.linalg.pinv(a), b)
+        return _least_squares(a, b) if max(a.shape) <= 8 else dot(jnp.linalg.pinv(a), b)
     return _eliminate(a, b) if len(a) <= 8 else jnp.linalg.solve(a, b)
 
 
@@ -65,6 +65,31 @@ def _eliminate(a: Float[Array, "n n"], b: Float[Array, " n"]) -> Float[Array, " 
         pivot = rows[j] / rows[j][j]
         rows = [pivot if i == j else row - row[j] * pivot for i, row in enumerate(rows)]
     return jnp.stack([row[-1] for row in rows])
+
+
+def _least_squares(a: Float[Array, "n k"], b: Float[Array, " n"]) -> Float[Array, " k"]:
+    """Greville's recursion for a⁺, a column at a time. It too stays within a kernel."""
+    if a.shape[0] < a.shape[1]:
+        return (jnp.stack(_pseudo_inverse(a.T)) * b[:, None]).sum(0)
+    return (jnp.stack(_pseudo_inverse(a)) * b).sum(1)
+
+
+def _pseudo_inverse(a: Float[Array, "n k"]) -> list[Float[Array, " n"]]:
+    rows: list[Array] = []
+    for j in range(a.shape[1]):
+        rest, shares = a[:, j], [jnp.zeros(())] * j
+        for _ in range(2):  # The second pass removes what rounding left of the earlier columns.
+            more = [(row * rest).sum() for row in rows]
+            rest -= sum(share * a[:, i] for i, share in enumerate(more))
+            shares = [old + new for old, new in zip(shares, more, strict=True)]
+        size = (rest**2).sum()
+        new = size > (10 * jnp.finfo(a.dtype).eps) ** 2 * (a[:, j] ** 2).sum()
+        blend = sum(s * row for s, row in zip(shares, rows, strict=True))
+        last = jnp.where(
+            new, rest / jnp.where(new, size, 1), blend / (1 + sum(s**2 for s in shares))
+        )
+        rows = [*(row - s * last for s, row in zip(shares, rows, strict=True)), last]
+    return rows
 
 
 def norm(v: Float[Array, " n"]) -> Float[Array, ""]:

@@ -60,7 +60,10 @@ def fetch(array: Array, index: Int[Array, ""]) -> Array:
 
 
 def _differentiated_as(plain: Callable[..., T], fast: Callable[..., T]) -> Callable[..., T]:
-    """Run `fast`, except under differentiation, where `plain` stands in for it."""
+    """Run `fast`, except under differentiation, where `plain` stands in for it.
+
+    Under `vmap` the two must batch the same outputs, or `grad` of that `vmap` fails.
+    """
     function = eqx.filter_custom_jvp(lambda args: fast(*args))
     function.def_jvp(
         lambda primals, tangents: eqx.filter_jvp(lambda args: plain(*args), primals, tangents)
@@ -74,6 +77,16 @@ def _in_any_lane(flag: Bool[Array, "*lanes"]) -> Bool[Array, ""]:
 
 
 _in_any_lane.def_vmap(lambda size, batched, flag: (_in_any_lane(flag), False))
+
+
+@custom_vmap
+def _true_in_each_lane(*arrays: Array) -> Bool[Array, ""]:
+    return jnp.array(True)
+
+
+_true_in_each_lane.def_vmap(
+    lambda size, batched, *arrays: (jnp.broadcast_to(_true_in_each_lane(*arrays), size), True)
+)
 
 
 def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -> T:
@@ -91,7 +104,10 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
         return lax.while_loop(lambda carry: carry[0], once, (_in_any_lane(needed), state))[1]
 
     def branch(state: T, needed: Array) -> T:
-        return lax.cond(_in_any_lane(needed), change, lambda state, _: state, state, needed)
+        def once(state: T, _: None) -> tuple[T, None]:
+            return lax.cond(_in_any_lane(needed), change, lambda s, _: s, state, needed), None
+
+        return lax.scan(once, state, length=1)[0]
 
     return _differentiated_as(branch, loop)(state, needed)
 
@@ -114,5 +130,9 @@ def sequential(loop: Callable[[], T]) -> T:
     def fast(*captured: Array) -> list[Array]:
         return lax.platform_dependent(*captured, cpu=on_cpu, default=plain)
 
-    outputs = _differentiated_as(plain, fast)(*map(jnp.asarray, closed.consts))
+    def differentiable(*captured: Array) -> list[Array]:
+        batched = _true_in_each_lane(*lax.stop_gradient(captured))
+        return [lax.select(batched, output, output) for output in plain(*captured)]
+
+    outputs = _differentiated_as(differentiable, fast)(*map(jnp.asarray, closed.consts))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)

@@ -19,7 +19,16 @@ from surefoot.cli.common import (
     staged,
     write_csv,
 )
-from surefoot.experiments.wing_rock import CONTROLLERS, DT, DURATION, TRIALS, Outcome, study
+from surefoot.experiments.wing_rock import (
+    CONTROLLERS,
+    DEFAULTS,
+    DT,
+    DURATION,
+    TRIALS,
+    Outcome,
+    Sensing,
+    study,
+)
 from surefoot.plots.wing_rock import comparison, tracking
 
 _METRICS = ("angle_error", "rate_error", "prediction_error", "control_effort")
@@ -30,10 +39,16 @@ def wing_rock(
     trials: Annotated[int, typer.Option(min=1, max=10**6, help="For each controller.")] = TRIALS,
     seed: Seed = 0,
     duration: Annotated[float, typer.Option(help="Of one trial, in seconds.")] = DURATION,
-    controllers: Annotated[str, typer.Option(help="Separated by commas.")] = ",".join(CONTROLLERS),
+    controllers: Annotated[
+        str | None, typer.Option(help=f"Separated by commas, from {', '.join(CONTROLLERS)}.")
+    ] = None,
+    sensing: Annotated[
+        Sensing, typer.Option(help="`real` has noise, delay, input limits and estimated labels.")
+    ] = "ideal",
     out: Out = Path("results/wing-rock"),
 ) -> None:
     """Compare adaptive controllers on a fighter's wing rock (the LACKI paper's Figure 2)."""
+    controllers = ",".join(DEFAULTS[sensing]) if controllers is None else controllers
     names = chosen(controllers, CONTROLLERS, "--controllers")
     if not (DT <= duration <= _LONGEST and math.isclose(duration / DT, round(duration / DT))):
         raise typer.BadParameter(
@@ -45,7 +60,7 @@ def wing_rock(
             names,
             trials,
             lambda name, progress: study(
-                name, trials, seed=seed, duration=duration, progress=progress
+                name, trials, seed=seed, duration=duration, sensing=sensing, progress=progress
             ),
         )
         print_table(

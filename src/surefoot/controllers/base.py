@@ -12,6 +12,18 @@ from surefoot.plants.models import AbstractModel
 from surefoot.status import Status
 
 
+class Window(NamedTuple):
+    """The stretch of time over which a label was estimated, with its means."""
+
+    x: Float[Array, " state"]
+    u: Float[Array, " input"]
+    expected: Float[Array, " m"]
+    """Of the predictions that were applied, without any observer's part."""
+    age: float
+    """The seconds since its middle."""
+    span: float
+
+
 class Observation(NamedTuple):
     """All that a controller is told at one sample."""
 
@@ -19,9 +31,13 @@ class Observation(NamedTuple):
     x: Float[Array, " state"]
     target: Target | None
     label: Float[Array, " m"]
-    """The residual at the *previous* sample, so no controller can see the one that it faces."""
+    """An *earlier* residual, so no controller can see the one that it faces."""
     labelled: Bool[Array, ""]
-    """Whether there is a label. There is none at the first sample."""
+    """Whether there is a new label."""
+    u: Any = None
+    """The input that has been held since the previous sample, after any limit or filter."""
+    window: Window | None = None
+    """Where the label belongs. None means the previous sample."""
 
     def required_target(self) -> Target:
         if self.target is None:
@@ -35,6 +51,10 @@ class Action(NamedTuple):
     u: Float[Array, " input"]
     prediction: Float[Array, " m"]
     """The residual that it expects."""
+    correction: Float[Array, " m"] | float = 0.0
+    """The part of that which an observer added."""
+    report: PyTree = None
+    """Any arrays to record beside it."""
 
 
 class AbstractController(eqx.Module):

@@ -3,13 +3,15 @@
 from typing import Any
 
 import equinox as eqx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from surefoot._inputs import positive_definite
 from surefoot._linalg import matrix, solve, times
 from surefoot._trees import replace
-from surefoot.controllers.adaptation import Element, Estimator, check_element
-from surefoot.controllers.base import AbstractController, Action, Observation
+from surefoot.controllers.adaptation import Element, Estimator, Features
+from surefoot.controllers.adaptive import AbstractAdaptiveController
+from surefoot.controllers.base import Action, Observation
+from surefoot.controllers.observer import Observer
 from surefoot.controllers.references import Target
 from surefoot.plants.mechanical import Mechanical
 from surefoot.plants.models import AbstractModel
@@ -18,10 +20,9 @@ from surefoot.plants.models import AbstractModel
 class _State(eqx.Module):
     model: Mechanical
     estimator: Estimator
-    dt: float = eqx.field(static=True)
 
 
-class CompositeController(AbstractController):
+class CompositeController(AbstractAdaptiveController):
     """u = B⁺(M q̈_r + C q̇_r + G − K s − d̂), which leaves M ṡ + (C + K) s = d − d̂.
 
     Here e = q − q_d, q̇_r = q̇_d − Λe and s = ė + Λe.
@@ -30,16 +31,25 @@ class CompositeController(AbstractController):
         learner: gives d̂: any learner, an adaptive law, or None.
         k: K, as a number, a diagonal or a symmetric matrix.
         slope: Λ, likewise.
+        observer: adds an estimate of what the element still misses.
+        features: `(t, x, u) -> vector`, the element's input. The default is the state.
         learn: whether the element adapts during the run. False uses it as it stands.
     """
 
-    element: Element
     k: Float[Array, "..."]
     slope: Float[Array, "..."]
-    learn: bool = eqx.field(static=True)
 
-    def __init__(self, learner: Element = None, *, k: Any, slope: Any, learn: bool = True) -> None:
-        self.element, self.learn = check_element(learner), learn
+    def __init__(
+        self,
+        learner: Element = None,
+        *,
+        k: Any,
+        slope: Any,
+        observer: Observer | None = None,
+        features: Features | None = None,
+        learn: bool = True,
+    ) -> None:
+        self._adapt_by(learner, observer, features, learn)
         self.k, self.slope = positive_definite(k, "k"), positive_definite(slope, "slope")
 
     def composite_error(self, x: Float[Array, " 2*n"], target: Target) -> Float[Array, " n"]:
@@ -60,20 +70,13 @@ class CompositeController(AbstractController):
             raise ValueError(
                 f"This controller needs a `Mechanical` model, not {type(model).__name__}."
             )
-        dof = model.residual_size(x0)
-        return _State(model, Estimator.start(self.element, x0, dof, n, learn=self.learn), dt)
+        return _State(model, self._estimator(model, x0, dt, n))
 
     def step(self, state: _State, observation: Observation) -> tuple[_State, Action]:
         x, target = observation.x, observation.required_target()
-        estimator, estimate = state.estimator.step(observation)
-        force = self.force(state.model, x, target) - estimate
+        estimator, _ = state.estimator.step(observation)
+        force = self.force(state.model, x, target) - estimator.estimate
         u = solve(state.model.input_matrix(x[: len(force)]), force)
         if self.learn:
-            estimator = estimator.driven_by(-self.composite_error(x, target), state.dt)
-        return replace(state, estimator=estimator), Action(u, estimate)
-
-    def status(self, state: _State) -> Int[Array, ""]:
-        return state.estimator.status
-
-    def learner(self, state: _State) -> Element:
-        return state.estimator.finish()
+            estimator = estimator.driven_by(-self.composite_error(x, target))
+        return replace(state, estimator=estimator), estimator.action(u)

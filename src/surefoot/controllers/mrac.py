@@ -4,13 +4,15 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from surefoot._inputs import setting
 from surefoot._linalg import dense, dot, matrix, times
 from surefoot._trees import replace
-from surefoot.controllers.adaptation import AbstractAdaptiveLaw, Element, Estimator, check_element
-from surefoot.controllers.base import AbstractController, Action, Observation
+from surefoot.controllers.adaptation import AbstractAdaptiveLaw, Element, Estimator, Features
+from surefoot.controllers.adaptive import AbstractAdaptiveController
+from surefoot.controllers.base import Action, Observation
+from surefoot.controllers.observer import Observer
 from surefoot.plants.models import AbstractModel, AbstractSecondOrderModel
 
 
@@ -19,10 +21,9 @@ class _State(eqx.Module):
     estimator: Estimator
     error_weights: Float[Array, "n 2*n"] | None
     """BᵀP, which only an adaptive law needs."""
-    dt: float = eqx.field(static=True)
 
 
-class MRAC(AbstractController):
+class MRAC(AbstractAdaptiveController):
     """Asks the model for the acceleration ξ̈ + K₁ e + K₂ ė, less the residual that it expects.
 
     Args:
@@ -30,45 +31,45 @@ class MRAC(AbstractController):
             for PD control.
         k1: the gain on the position error e = ξ − q: a number, a diagonal or a matrix.
         k2: the gain on the velocity error.
+        observer: adds an estimate of what the element still misses.
+        features: `(t, x, u) -> vector`, the element's input. The default is the state.
         learn: whether the element adapts during the run. False uses it as it stands.
     """
 
-    element: Element
     k1: Float[Array, "..."]
     k2: Float[Array, "..."]
-    learn: bool = eqx.field(static=True)
 
     def __init__(
-        self, learner: Element = None, *, k1: Any = 1.0, k2: Any = 1.0, learn: bool = True
+        self,
+        learner: Element = None,
+        *,
+        k1: Any = 1.0,
+        k2: Any = 1.0,
+        observer: Observer | None = None,
+        features: Features | None = None,
+        learn: bool = True,
     ) -> None:
-        self.element = check_element(learner)
+        self._adapt_by(learner, observer, features, learn)
         self.k1, self.k2 = setting(k1, "k1", ndim=2), setting(k2, "k2", ndim=2)
-        self.learn = learn
 
     def init(self, model: AbstractModel, x0: Array, dt: float, n: int) -> _State:
         if not isinstance(model, AbstractSecondOrderModel):
             raise ValueError(f"MRAC needs a second-order model, not {type(model).__name__}.")
         dof = model.residual_size(x0)
-        estimator = Estimator.start(self.element, x0, dof, n, learn=self.learn)
+        estimator = self._estimator(model, x0, dt, n)
         driven = self.learn and isinstance(self.element, AbstractAdaptiveLaw)
-        return _State(model, estimator, self._lyapunov(dof)[dof:] if driven else None, dt)
+        return _State(model, estimator, self._lyapunov(dof)[dof:] if driven else None)
 
     def step(self, state: _State, observation: Observation) -> tuple[_State, Action]:
         x, target, n = observation.x, observation.required_target(), len(observation.x) // 2
-        estimator, estimate = state.estimator.step(observation)
+        estimator, _ = state.estimator.step(observation)
         e, rate = target.position - x[:n], target.velocity - x[n:]
         feedback = times(matrix(self.k1, n, "k1"), e) + times(matrix(self.k2, n, "k2"), rate)
-        u = state.model.input_for(x, target.acceleration + feedback, estimate)
+        u = state.model.input_for(x, target.acceleration + feedback, estimator.estimate)
         if state.error_weights is not None:
             error = dot(state.error_weights, jnp.concatenate([e, rate]))
-            estimator = estimator.driven_by(error, state.dt)
-        return replace(state, estimator=estimator), Action(u, estimate)
-
-    def status(self, state: _State) -> Int[Array, ""]:
-        return state.estimator.status
-
-    def learner(self, state: _State) -> Element:
-        return state.estimator.finish()
+            estimator = estimator.driven_by(error)
+        return replace(state, estimator=estimator), estimator.action(u)
 
     def _lyapunov(self, n: int) -> Float[Array, "2*n 2*n"]:
         """The P that solves AᵀP + PA = −I, where A is the matrix of the error dynamics."""

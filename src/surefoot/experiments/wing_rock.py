@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import diffrax
 import jax
@@ -17,6 +17,8 @@ DT = 0.005
 DURATION = 50.0
 TRIALS = 555
 TIMED_TRIALS = 3
+Sensing = Literal["ideal", "real"]
+_RECORDED = "t", "x", "target", "residual", "prediction"
 _COMMANDS = ((15.0, 2.0), (25.0, -3.0), (35.0, 3.0), (45.0, -2.0))
 """When each two-second roll command starts, and its size."""
 
@@ -54,33 +56,70 @@ def command(t: Float[Array, ""]) -> Float[Array, ""]:
     return functools.reduce(jnp.add, pulses)
 
 
-def _rbf_network(conditions: Conditions) -> sf.RBFNetwork:
-    side = np.linspace(-1, 1, 10)
-    centres = np.stack(np.meshgrid(side, side), -1).reshape(-1, 2)
-    return sf.RBFNetwork(centres, conditions.length_scale, rate=10.0, max_norm=7.0)
+def real_sensing(dof: int, label_period: float = 0.1) -> dict[str, Any]:
+    """A `Plant`'s options: states 10 ms late, labels 50 ms later still, and a little noise."""
+    noise = np.repeat([0.005, 0.02], dof)
+    sensors = sf.Sensors(label_period, noise=noise, delay=0.01, label_delay=0.05)
+    return {"sensors": sensors, "process_noise": np.repeat([0.0, 1e-4], dof)}
 
 
-CONTROLLERS: dict[str, Callable[[Conditions], Any]] = {
-    "lacki": lambda c: sf.LACKI(noise_bound=0.0),
-    "gp": lambda c: sf.SparseGaussianProcess(c.length_scale, noise_std=0.1, budget=200),
-    "rbf": _rbf_network,
-    "pd": lambda c: None,
-    "hold": lambda c: sf.LastLabel(),
-    "ideal": lambda c: sf.KnownFunction(functools.partial(wing_rock, c.scale)),
+def plant(conditions: Conditions, sensing: Sensing, label_period: float = 0.1) -> sf.Plant:
+    residual = functools.partial(_residual, conditions.scale)
+    if sensing == "ideal":
+        return sf.Plant(sf.ControlAffine(), residual, process_noise=0.01)
+    model = sf.ControlAffine(input_limits=(-60.0, 60.0))
+    return sf.Plant(model, residual, **real_sensing(1, label_period))
+
+
+def reference() -> sf.ReferenceModel:
+    return sf.ReferenceModel(command, stiffness=9.0, damping=3.0)
+
+
+def _grid(angles: tuple[float, float], rates: tuple[float, float]) -> np.ndarray:
+    sides = np.linspace(*angles, 10), np.linspace(*rates, 10)
+    return np.stack(np.meshgrid(*sides), -1).reshape(-1, 2)
+
+
+def _gp(conditions: Conditions, noise: float) -> sf.SparseGaussianProcess:
+    # Uniform noise on each of a window's two rates gives a label 0.41 of its bound as a deviation.
+    return sf.SparseGaussianProcess(conditions.length_scale, 0.41 * noise or 0.1, budget=200)
+
+
+CONTROLLERS: dict[str, Callable[[Conditions, float], sf.MRAC]] = {
+    "lacki": lambda c, noise: sf.MRAC(sf.LACKI(noise)),
+    "gp": lambda c, noise: sf.MRAC(_gp(c, noise)),
+    "rbf": lambda c, _: sf.MRAC(
+        sf.RBFNetwork(_grid((-1, 1), (-1, 1)), c.length_scale, max_norm=7.0)
+    ),
+    "pd": lambda c, _: sf.MRAC(),
+    "hold": lambda c, _: sf.MRAC(sf.LastLabel()),
+    "ideal": lambda c, _: sf.MRAC(sf.KnownFunction(functools.partial(wing_rock, c.scale))),
+    "rbf-fair": lambda c, _: sf.MRAC(sf.RBFNetwork(_grid((-4, 8), (-12, 8)), [2.0, 3.3])),
+    "alpha-beta": lambda c, _: sf.MRAC(observer=sf.Observer(1.0, 1.0)),
+    "lacki+observer": lambda c, noise: sf.MRAC(sf.LACKI(noise), observer=sf.Observer()),
+    "gp+observer": lambda c, noise: sf.MRAC(_gp(c, noise), observer=sf.Observer()),
 }
-"""Each controller's adaptive element."""
+"""Each controller, given the trial's conditions and the bound on a label's noise."""
+NOISE_BOUND = {"ideal": 0.0, "real": 0.4}
+DEFAULTS = {
+    "ideal": ("lacki", "gp", "rbf", "pd", "hold", "ideal"),
+    "real": ("lacki+observer", "lacki", "alpha-beta", "hold", "rbf-fair", "pd", "ideal"),
+}
 
 
 def fly(
-    key: PRNGKeyArray, controller: str, duration: float = DURATION, record: Any = None
+    key: PRNGKeyArray,
+    controller: str,
+    duration: float = DURATION,
+    record: Any = None,
+    sensing: Sensing = "ideal",
 ) -> sf.Rollout:
     """One trial. The key alone sets the conditions and the noise, for every controller alike."""
     conditions = Conditions.draw(key)
-    residual = functools.partial(_residual, conditions.scale)
     return sf.rollout(
-        sf.Plant(sf.ControlAffine(), residual, process_noise=0.01),
-        sf.MRAC(CONTROLLERS[controller](conditions), k1=1.0, k2=1.0),
-        sf.ReferenceModel(command, stiffness=9.0, damping=3.0),
+        plant(conditions, sensing),
+        CONTROLLERS[controller](conditions, NOISE_BOUND[sensing]),
+        reference(),
         conditions.x0,
         dt=DT,
         duration=duration,
@@ -91,11 +130,13 @@ def fly(
 
 
 @functools.cache
-def trial(controller: str, duration: float = DURATION) -> Callable[[PRNGKeyArray], Any]:
+def trial(
+    controller: str, duration: float = DURATION, sensing: Sensing = "ideal"
+) -> Callable[[PRNGKeyArray], Any]:
     """The function `key -> (metrics, status)` that the study repeats."""
 
     def scores(key: PRNGKeyArray) -> tuple[sf.Metrics, Array]:
-        result = fly(key, controller, duration)
+        result = fly(key, controller, duration, sensing=sensing)
         return result.metrics, result.status
 
     return scores
@@ -108,7 +149,7 @@ class Outcome(NamedTuple):
     status: Int[Array, " trials"]
     first_flight: sf.Sample
     latencies: list[Latency]
-    """For the first few trials. PD control has nothing to time."""
+    """For the first few trials. A controller without a learner has nothing to time."""
 
 
 def study(
@@ -117,15 +158,18 @@ def study(
     *,
     seed: int = 0,
     duration: float = DURATION,
+    sensing: Sensing = "ideal",
     progress: Callable[[int], object] | bool = False,
 ) -> Outcome:
     """Run the trials, then fly the first few again to record and time them."""
     key = jax.random.key(seed)
     metrics, status = sf.monte_carlo(
-        trial(controller, duration), trials, key=key, progress=progress
+        trial(controller, duration, sensing), trials, key=key, progress=progress
     )
     keys = [jax.random.fold_in(key, i) for i in range(min(trials, TIMED_TRIALS))]
-    flights = [fly(k, controller, duration, sf.Sample._fields).trace for k in keys]
-    elements = [CONTROLLERS[controller](Conditions.draw(k)) for k in keys]
+    flights = [fly(k, controller, duration, _RECORDED, sensing).trace for k in keys]
+    elements = [
+        CONTROLLERS[controller](Conditions.draw(k), NOISE_BOUND[sensing]).element for k in keys
+    ]
     latencies = [] if elements[0] is None else replay(elements, flights, DT)
     return Outcome(metrics, status, flights[0], latencies)

@@ -1,7 +1,8 @@
 """Rigid-body dynamics in their usual form."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float
 from surefoot._inputs import interval, positive_definite
 from surefoot._linalg import dense, matrix, solve, times, vector
 from surefoot._trees import as_pytree
-from surefoot.plants.models import AbstractSecondOrderModel, function_or_constant, value_of
+from surefoot.plants.models import AbstractSecondOrderModel, function_or_constant, value_of, within
 
 
 class Mechanical(AbstractSecondOrderModel):
@@ -47,6 +48,24 @@ class Mechanical(AbstractSecondOrderModel):
         self.actuation = function_or_constant(actuation, "actuation", ndim=2)
         self.input_limits = None if input_limits is None else interval(input_limits, "input_limits")
 
+    @classmethod
+    def from_lagrangian(
+        cls,
+        lagrangian: Callable[[Array, Array], Any],
+        *,
+        actuation: Any = 1.0,
+        input_limits: tuple[Any, Any] | None = None,
+    ) -> Self:
+        """The model of `(q, q̇) -> kinetic − potential energy`, by automatic differentiation.
+
+        Like every system of rigid bodies, it must be a polynomial of second degree in q̇.
+        """
+        mass, gravity, coriolis = (
+            functools.partial(term, as_pytree(lagrangian, "lagrangian"))
+            for term in (_mass, _gravity, _coriolis)
+        )
+        return cls(mass, gravity, coriolis=coriolis, actuation=actuation, input_limits=input_limits)
+
     def inertia(self, q: Float[Array, " n"]) -> Float[Array, "n *n"]:
         """M, as a matrix or a diagonal."""
         return matrix(value_of(self.mass, q), len(q), "mass")
@@ -64,9 +83,8 @@ class Mechanical(AbstractSecondOrderModel):
             return force + times(matrix(self.coriolis(q, v), n, "coriolis"), velocity)
         if not callable(self.mass):
             return force
-        slopes = jax.jacfwd(lambda q: dense(self.inertia(q)))(q)
-        symbols = (slopes + slopes.transpose(0, 2, 1) - slopes.transpose(2, 0, 1)) / 2
-        return force + (symbols * velocity[:, None] * v).sum((1, 2))
+        coriolis = _christoffel(lambda q: dense(self.inertia(q)), q, v)
+        return force + (coriolis * velocity).sum(1)
 
     def acceleration(self, x: Array, u: Array, d: Array) -> Array:
         q, v = x[: len(d)], x[len(d) :]
@@ -79,6 +97,32 @@ class Mechanical(AbstractSecondOrderModel):
         )
 
     def saturate(self, u: Array) -> Array:
-        if self.input_limits is None:
-            return u
-        return jnp.clip(u, *(vector(limit, len(u), "input_limits") for limit in self.input_limits))
+        return within(self.input_limits, u)
+
+
+def _mass(lagrangian: Callable[..., Any], q: Array) -> Array:
+    return jax.jacfwd(_momentum, 2)(lagrangian, q, jnp.zeros_like(q))
+
+
+def _gravity(lagrangian: Callable[..., Any], q: Array) -> Array:
+    return -jax.jacfwd(_energy, 1)(lagrangian, q, jnp.zeros_like(q))
+
+
+def _coriolis(lagrangian: Callable[..., Any], q: Array, v: Array) -> Array:
+    # Terms of first degree in q̇, as in a turning frame, give gyroscopic forces.
+    twist = jax.jacfwd(_momentum, 1)(lagrangian, q, jnp.zeros_like(q))
+    return _christoffel(functools.partial(_mass, lagrangian), q, v) + twist - twist.T
+
+
+def _energy(lagrangian: Callable[..., Any], q: Array, v: Array) -> Array:
+    return vector(lagrangian(q, v), 1, "lagrangian")[0]
+
+
+def _momentum(lagrangian: Callable[..., Any], q: Array, v: Array) -> Array:
+    return jax.jacfwd(_energy, 2)(lagrangian, q, v)
+
+
+def _christoffel(mass: Callable[[Array], Array], q: Array, v: Array) -> Float[Array, "n n"]:
+    """The C for which Ṁ − 2C is skew."""
+    slopes = jax.jacfwd(mass)(q)
+    return ((slopes + slopes.transpose(0, 2, 1) - slopes.transpose(2, 0, 1)) / 2 * v).sum(2)

@@ -1,6 +1,5 @@
 """The true system: a nominal model, and all that it misses."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,8 @@ from jaxtyping import Array, Float
 from surefoot._inputs import bound
 from surefoot._linalg import vector
 from surefoot._trees import as_pytree
-from surefoot.plants.models import AbstractModel
+from surefoot.plants.models import AbstractModel, check_model, of_time_state_input
+from surefoot.plants.sensors import Sensors
 
 
 class Plant(eqx.Module):
@@ -25,6 +25,7 @@ class Plant(eqx.Module):
         disturbance: the bound on a uniform random term that joins the residual for each period.
         label_noise: the bound on the uniform error with which that sum is measured.
         until: `x -> number`. A run ends at the instant when this reaches 0, as at a touchdown.
+        sensors: real sensing. None gives the controller the exact state, and every label.
     """
 
     model: AbstractModel
@@ -33,6 +34,7 @@ class Plant(eqx.Module):
     disturbance: Float[Array, "*m"] | None
     label_noise: Float[Array, "*m"] | None
     until: Callable[[Array], Any] | None
+    sensors: Sensors | None
 
     def __init__(
         self,
@@ -43,26 +45,31 @@ class Plant(eqx.Module):
         disturbance: Any = None,
         label_noise: Any = None,
         until: Callable[[Array], Any] | None = None,
+        sensors: Sensors | None = None,
     ) -> None:
-        if not isinstance(model, AbstractModel):
-            raise ValueError(
-                f"`model` must be a model such as `ControlAffine(drift, gain)`, not {model!r}."
-            )
-        if inspect.isfunction(residual):
-            try:
-                inspect.signature(residual).bind("t", "x", "u")
-            except TypeError:
-                raise ValueError("`residual` must take three arguments: `(t, x, u)`.") from None
+        check_model(model)
+        if not isinstance(sensors, Sensors | None):
+            raise ValueError(f"`sensors` must be a `Sensors` or None, not {sensors!r}.")
+        if sensors is not None and label_noise is not None:
+            raise ValueError("With `sensors`, labels come from the states. Drop `label_noise`.")
+        self.sensors = sensors
         self.model = model
-        self.residual_function = None if residual is None else as_pytree(residual, "residual")
+        self.residual_function = (
+            None if residual is None else of_time_state_input(residual, "residual")
+        )
         self.process_noise = bound(process_noise, "process_noise")
         self.disturbance = bound(disturbance, "disturbance")
         self.label_noise = bound(label_noise, "label_noise")
         self.until = None if until is None else as_pytree(until, "until")
 
     @property
+    def sensor_noise(self) -> Float[Array, "*state"] | None:
+        return None if self.sensors is None else self.sensors.noise
+
+    @property
     def is_random(self) -> bool:
-        return any(x is not None for x in (self.process_noise, self.disturbance, self.label_noise))
+        sizes = self.process_noise, self.disturbance, self.label_noise, self.sensor_noise
+        return any(size is not None for size in sizes)
 
     def residual(
         self, t: Float[Array, ""], x: Float[Array, " state"], u: Float[Array, " input"]

@@ -31,7 +31,10 @@ def comparison(outcomes: dict[str, Outcome]) -> Figure:
                 panel.plot([place] * len(logs), logs, marker, color=_COLOURS[name], ms=8, alpha=0.7)
         panel.set_title(f"ln seconds for one {kind}\n● longest   – median")
     for panel in panels:
-        panel.set_xticks(range(len(outcomes)), list(outcomes))
+        panel.set_xticks(
+            range(len(outcomes)),
+            [name.replace("+", "\n+ ").replace("-", "-\n") for name in outcomes],
+        )
         panel.set_xlim(-0.6, len(outcomes) - 0.4)
         panel.grid(axis="y", alpha=0.3)
     diverged = [

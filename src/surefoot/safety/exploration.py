@@ -27,6 +27,8 @@ from surefoot.simulation.integration import prepared
 from surefoot.simulation.rollout import Sample, rollout
 from surefoot.status import Status, keep_first
 
+_SIGNALS = "x", "u", "residual", "prediction", "label"
+
 
 class Exploration(eqx.Module):
     """Every field but `learner` has a leading axis of episodes.
@@ -95,6 +97,8 @@ def explore(
     ):
         if not isinstance(value, kind):
             raise ValueError(f"`{name}` must be a {kind.__name__}, not {type(value).__name__}.")
+    if plant.sensors is not None:
+        raise ValueError("A tube assumes the exact state. Drop `sensors`, and give `label_noise`.")
     start = pool.first_state(0) if x0 is None else setting(x0, "x0", ndim=1)
     check(plant.model, controller, start, assumptions, tube)
     if not isinstance(controller.element, AbstractLearner):
@@ -148,6 +152,7 @@ def _explore(task: Task, records: Records, promised: Array, keys: PRNGKeyArray) 
             duration=grid.steps * grid.dt,
             key=key,
             solver=task.solver,
+            record=("t", "target", "active", *_SIGNALS),
         ).trace
         within = task.within(index)
         active = flies & within & trace.active
@@ -165,8 +170,7 @@ def _explore(task: Task, records: Records, promised: Array, keys: PRNGKeyArray) 
         diverged = (active & ~jnp.isfinite(trace.x).all(1)).any()
         flight_margin = jnp.where(flies, task.flight_margin(trace, within), jnp.nan)
         lowest, highest = flight.model.input_limits or (-np.inf, np.inf)
-        signals = ("x", "u", "residual", "prediction", "label")
-        flown = {name: jnp.where(flies, getattr(trace, name), jnp.nan) for name in signals}
+        flown = {name: jnp.where(flies, getattr(trace, name), jnp.nan) for name in _SIGNALS}
         outcome = Exploration(
             choice=jnp.where(flies, index, -1),
             reward=jnp.where(flies, task.pool.rewards[index], -jnp.inf),

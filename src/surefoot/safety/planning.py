@@ -63,6 +63,8 @@ def check(model: Any, controller: Any, x0: Array, assumptions: Any, kind: str) -
         raise ValueError("A tube needs a `Mechanical` model under a `CompositeController`.")
     if not isinstance(controller.element, AbstractLearner | None):
         raise ValueError("An adaptive law does not bound its error. Give the controller a learner.")
+    if controller.observer is not None or controller.features is not None:
+        raise ValueError("A tube needs a learner of the state alone: no `observer` or `features`.")
     if kind not in ("tight", "ball"):
         raise ValueError(f'A tube is "tight" or "ball", not {kind!r}.')
     n = model.residual_size(jnp.atleast_1d(x0))

@@ -1,6 +1,5 @@
 """The parts of an episode: choosing a candidate, and judging its flight."""
 
-
 import diffrax
 import equinox as eqx
 import jax

@@ -20,6 +20,7 @@ class Draw(NamedTuple):
     kick: Float[Array, " state"] | float
     disturbance: Float[Array, " m"] | float
     label_error: Float[Array, " m"] | float
+    sensor_error: Float[Array, " state"] | float
 
 
 class Noise(NamedTuple):
@@ -27,6 +28,7 @@ class Noise(NamedTuple):
 
     normal: Float[Array, " chunk*state"] | None
     uniform: Float[Array, " chunk*2*m"] | None
+    sensing: Float[Array, " chunk*state"] | None
 
     @classmethod
     def blank(cls, plant: Plant, x: Array) -> Self:
@@ -34,11 +36,12 @@ class Noise(NamedTuple):
         return cls(
             None if plant.process_noise is None else jnp.zeros(_CHUNK * len(x)),
             jnp.zeros(_CHUNK * 2 * plant.model.residual_size(x)) if bounded else None,
+            None if plant.sensor_noise is None else jnp.zeros(_CHUNK * len(x)),
         )
 
     def step(self, plant: Plant, key: PRNGKeyArray | None, k: Array) -> tuple["Noise", Draw]:
         if not plant.is_random:
-            return self, Draw(0.0, 0.0, 0.0)
+            return self, Draw(0.0, 0.0, 0.0, 0.0)
         chunk, slot = lax.div(k, jnp.int32(_CHUNK)), k & (_CHUNK - 1)
         noise, _, _ = rarely(slot == 0, _refill, (self, key, chunk))
 
@@ -54,15 +57,17 @@ class Noise(NamedTuple):
             scaled(noise.normal, 1, 0, "process_noise"),
             scaled(noise.uniform, 2, 0, "disturbance"),
             scaled(noise.uniform, 2, 1, "label_noise"),
+            scaled(noise.sensing, 1, 0, "sensor_noise"),
         )
 
 
 def _refill(state: tuple, needed: Array) -> tuple:
-    (normal, uniform), key, chunk = state
+    (normal, *bounded), key, chunk = state
     stream = jax.random.fold_in(key, chunk)
     if normal is not None:
         normal = jnp.where(needed, jax.random.normal(stream, normal.shape), normal)
-    if uniform is not None:
-        fresh = jax.random.uniform(jax.random.fold_in(stream, 1), uniform.shape, minval=-1)
-        uniform = jnp.where(needed, fresh, uniform)
-    return Noise(normal, uniform), key, chunk
+    for index, old in enumerate(bounded):
+        if old is not None:
+            fresh = jax.random.uniform(jax.random.fold_in(stream, index + 1), old.shape, minval=-1)
+            bounded[index] = jnp.where(needed, fresh, old)
+    return Noise(normal, *bounded), key, chunk

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,11 +15,11 @@ from surefoot._inputs import per_axis, random_key, setting
 from surefoot._linalg import norm
 from surefoot._trees import jit
 from surefoot._xla import sequential
-from surefoot.controllers.base import AbstractController, Observation
-from surefoot.controllers.references import AbstractReference, Target, Trajectory
-from surefoot.learners.base import AbstractLearner
-from surefoot.plants.models import AbstractSecondOrderModel
+from surefoot.controllers.base import AbstractController
+from surefoot.controllers.loop import ControlLoop, LoopState, as_reference
+from surefoot.controllers.references import AbstractReference, Target
 from surefoot.plants.plant import Plant
+from surefoot.plants.sensors import queue, shift
 from surefoot.simulation.grid import Grid
 from surefoot.simulation.integration import advance, locate, prepared
 from surefoot.simulation.noise import Draw, Noise
@@ -37,9 +36,13 @@ class Sample(NamedTuple):
     residual: Any = None
     prediction: Any = None
     label: Any = None
-    """The residual and the disturbance, as measured."""
+    """The residual and the disturbance, as measured. With `Sensors`, the latest estimate."""
     active: Any = None
     """False once the plant's `until` has ended the run. The state then stays as it was."""
+    measured: Any = None
+    """The state as the controller got it."""
+    report: Any = None
+    """Whatever else the controller's action held."""
 
 
 class Metrics(NamedTuple):
@@ -87,7 +90,7 @@ def rollout(
 
     Args:
         plant: the true system.
-        controller: is given the plant's nominal model, and each residual one sample late.
+        controller: is given the plant's nominal model, and what its sensors tell.
         reference: a reference, a desired position (`t -> q`, or a constant), or None.
         x0: the first state.
         dt: the sampling period.
@@ -103,22 +106,21 @@ def rollout(
     ):
         if not isinstance(value, kind):
             raise ValueError(f"`{name}` must be a {kind.__name__}, not {type(value).__name__}.")
-    if reference is not None and not isinstance(reference, AbstractReference):
-        reference = Trajectory(reference)
     if key is None and plant.is_random:
         raise ValueError("This plant has noise, so `rollout` needs a `key`.")
     if record is not None and not callable(record):
         record = (record,) if isinstance(record, str) else tuple(record)
         if unknown := [name for name in record if name not in Sample._fields]:
             raise ValueError(f"Cannot record {unknown}. Choose from {list(Sample._fields)}.")
+    grid = Grid.of(dt, duration)
+    lags = None if plant.sensors is None else plant.sensors.lags(grid.dt)
     return _rollout(
         plant,
-        controller,
-        reference,
+        ControlLoop(plant.model, controller, as_reference(reference), grid.dt, lags),
         jnp.atleast_1d(setting(x0, "x0", ndim=1)),
         None if key is None else random_key(key),
         setting(state_limit, "state_limit", above=0, ndim=1, infinite=True),
-        _Schedule(Grid.of(dt, duration), prepared(solver), record),
+        _Schedule(grid, prepared(solver), record),
     )
 
 
@@ -136,10 +138,10 @@ class _Schedule(eqx.Module):
 
 
 class _Carry(NamedTuple):
-    k: Array
     x: Array
-    control: PyTree
-    aim: PyTree
+    loop: LoopState
+    wires: tuple[Array, Array]
+    """The states and the inputs that are on their way."""
     noise: Noise
     label: Array
     active: Array
@@ -187,8 +189,7 @@ def _period(
 @jit
 def _rollout(
     plant: Plant,
-    controller: AbstractController,
-    reference: AbstractReference | None,
+    loop: ControlLoop,
     x0: Array,
     key: Array | None,
     limit: Array,
@@ -197,28 +198,26 @@ def _rollout(
     dt, steps = schedule.grid.dt, schedule.grid.steps
     limit = per_axis(limit, len(x0), "state_limit", "state")
     # Whatever is not an array, such as a user's function, stays out of the loop's carry.
-    control = jax.tree.map(
-        lambda leaf: jnp.asarray(leaf) if eqx.is_array_like(leaf) else leaf,
-        controller.init(plant.model, x0, dt, steps),
-        is_leaf=lambda node: isinstance(node, AbstractLearner),
-    )
-    control, fixed = eqx.partition(control, eqx.is_array)
-    # A reference follows positions. In a model that has no velocities, the whole state is one.
-    moving = x0 if isinstance(plant.model, AbstractSecondOrderModel) else jnp.append(x0, 0 * x0)
-    aim = None if reference is None else reference.init(moving)
+    first, fixed = eqx.partition(loop.init(x0, steps), eqx.is_array)
+    delay, input_delay = (loop.lags.delay, loop.lags.input_delay) if loop.lags else (0, 0)
 
     def step(now: _Carry, _: None) -> tuple[_Carry, PyTree]:
-        k, x, aim, active, target = now.k, now.x, now.aim, now.active, None
+        k, x, active = now.loop.k, now.x, now.active
         t = k.astype(x.dtype) * dt
-        if reference is not None:
-            aim, target = reference.step(aim, t, dt)
-        observation = Observation(t, x, target, now.label, active & (k > 0))
-        control, (asked, prediction) = controller.step(eqx.combine(now.control, fixed), observation)
         noise, draw = now.noise.step(plant, key, k)
-        u = plant.model.saturate(asked)
+        states, late = shift(now.wires[0], x)
+        measured = late if plant.sensor_noise is None else late + draw.sensor_error
+        state, command = loop.step(
+            eqx.combine(now.loop, fixed), measured, now.label, learning=active
+        )
+        inputs, u = shift(now.wires[1], command.u)
         residual = plant.residual(t, x, u)
-        label = residual + draw.disturbance + draw.label_error
-        sample = Sample(t, x, u, target, residual, prediction, label, active)
+        if plant.sensors is None:
+            label = residual + draw.disturbance + draw.label_error
+        else:
+            label = jnp.where(command.labelled, command.label, now.label)
+        told = label, active, measured, command.report
+        sample = Sample(t, x, u, command.target, residual, command.prediction, *told)
 
         after, span, ends = _period(plant, schedule, t, x, u, draw)
         after = jnp.where((jnp.abs(after) < limit).all(), after, jnp.nan)
@@ -227,15 +226,14 @@ def _rollout(
         cost = jnp.where(moves, span * _costs(sample), 0) - now.lost
         totals = now.totals + cost
         then = _Carry(
-            k=k + 1,
             x=jnp.where(moves, after, x),
-            control=eqx.filter(control, eqx.is_array),
-            aim=aim,
+            loop=eqx.filter(state, eqx.is_array),
+            wires=(states, inputs),
             noise=noise,
             label=label,
             active=active & ~ends,
             end_time=jnp.where(moves & ends, t + span, now.end_time),
-            saturated=now.saturated | (moves & (jnp.abs(u - asked) > 0).any()),
+            saturated=now.saturated | (moves & (jnp.abs(command.u - command.asked) > 0).any()),
             totals=totals,
             lost=(totals - now.totals) - cost,
         )
@@ -243,10 +241,9 @@ def _rollout(
 
     active = plant.clearance(x0) > 0
     start = _Carry(
-        k=jnp.int32(0),
         x=x0,
-        control=control,
-        aim=aim,
+        loop=first,
+        wires=(queue(x0, delay), queue(plant.model.saturate(first.u), input_delay)),
         noise=Noise.blank(plant, x0),
         label=jnp.zeros(plant.model.residual_size(x0)),
         active=active,
@@ -256,7 +253,7 @@ def _rollout(
         lost=jnp.zeros(4),
     )
     end, trace = sequential(lambda: lax.scan(step, start, length=steps + 1))
-    control = eqx.combine(end.control, fixed)
+    control = eqx.combine(end.loop, fixed).control
     diverged = ~jnp.isfinite(end.x).all()
     return Rollout(
         trace=trace,
@@ -264,6 +261,6 @@ def _rollout(
         final_time=end.end_time,
         final_state=end.x,
         saturated=end.saturated,
-        learner=controller.learner(control),
-        status=jnp.where(diverged, jnp.int32(Status.DIVERGED), controller.status(control)),
+        learner=loop.controller.learner(control),
+        status=jnp.where(diverged, jnp.int32(Status.DIVERGED), loop.controller.status(control)),
     )

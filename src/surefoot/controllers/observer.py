@@ -1,0 +1,43 @@
+"""A disturbance observer: it follows the labels in time, wherever the plant is."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from surefoot._inputs import setting
+
+
+class Observer(eqx.Module):
+    """An α-β filter of what the controller's learner still misses, or of the whole residual.
+
+    The default holds the last miss. It is stable for 0 < α ≤ 1 and 0 ≤ β ≤ 2.
+
+    Args:
+        alpha: the share of each surprise that goes to the value.
+        beta: the share that goes to the slope, along which it extrapolates between labels.
+    """
+
+    alpha: Float[Array, ""]
+    beta: Float[Array, ""]
+
+    def __init__(self, alpha: Any = 1.0, beta: Any = 0.0) -> None:
+        self.alpha = setting(alpha, "alpha", above=0, at_most=1)
+        self.beta = setting(beta, "beta", at_least=0, at_most=2)
+
+    def step(
+        self,
+        trend: Float[Array, "2 m"],
+        miss: Float[Array, " m"],
+        labelled: Bool[Array, ""],
+        *,
+        age: float,
+        span: float,
+        dt: float,
+    ) -> Float[Array, "2 m"]:
+        """The value and slope `dt` later, given a miss that is `age` old and comes every `span`."""
+        value, slope = trend[0] + dt * trend[1], trend[1]
+        surprise = jnp.where(labelled, miss - (value - age * slope), 0)
+        turn = self.beta * surprise / span
+        return jnp.stack([value + self.alpha * surprise + age * turn, slope + turn])
