@@ -112,6 +112,14 @@ def test_constant_columns():
     assert_allclose(blind.predict(queries).mean[0], (ys.min(0) + ys.max(0)) / 2, atol=1e-6)
 
 
+def test_exact_labels_and_one_wild_input():
+    xs, queries = data(0)[0], data(1, 2000)[0]
+    xs[7, 0] = 1e4
+    tame = np.clip(xs[:, :2], -1, 1)
+    assert (rmse(tune(xs, tame).predict(queries).mean, queries[:, :2]) < 0.03).all()
+    assert (rmse(tune(xs, xs[:, [1, 1]]).predict(queries).mean, queries[:, [1, 1]]) < 1e-3).all()
+
+
 def test_a_gap_keeps_neighbours_in_time_from_giving_a_row_away():
     (xs, ys), (queries, truth) = (np.repeat(a, 5, 0) for a in data(0, N // 5)), data(1, 2000)
     xs += np.random.default_rng(0).normal(0, 1e-4, xs.shape)

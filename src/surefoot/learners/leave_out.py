@@ -117,6 +117,11 @@ def loss(squares: Any) -> Any:
     return log(squares.mean(-1) + 1e-12).mean(-1)
 
 
+def _optimiser() -> optax.GradientTransformation:
+    # Near an exact fit the log's gradient is unbounded, and one such step would stall Adam.
+    return optax.chain(optax.clip_by_global_norm(5.0), optax.scale_by_adam(b2=0.99))
+
+
 @functools.partial(jax.jit, static_argnames="norm")
 def _step(
     settings: Settings,
@@ -131,7 +136,7 @@ def _step(
         errors = _sides(settings, norm, samples, rows).mean(0)
         return loss(errors**2) + _TOLL * jnp.log1p(slopes).sum(0).mean()
 
-    updates, state = optax.scale_by_adam().update(jax.grad(objective)(settings), state)
+    updates, state = _optimiser().update(jax.grad(objective)(settings), state)
     return jax.tree.map(lambda value, step: value - rate * step, settings, updates), state
 
 
@@ -144,7 +149,7 @@ def descend(
     steps: int,
 ) -> Settings:
     """Adam on the known rows' errors, at a rate that falls to 0."""
-    state = optax.scale_by_adam().init(settings)  # pyright: ignore[reportArgumentType]
+    state = _optimiser().init(settings)  # pyright: ignore[reportArgumentType]
     order = np.resize(rng.permutation(samples.known), (steps, BATCH))
     for rows, now in zip(order, np.linspace(rate, 0, steps, endpoint=False), strict=True):
         settings, state = _step(settings, state, now, norm, samples, rows)

@@ -75,19 +75,20 @@ def tune_lacki(
     width = _half_width(sides(settings, norm, held, np.arange(searched, len(places))), coverage)
     paired = np.arange(min(len(places), _MOST_PAIRED))
     low, high = sides(settings, norm, held._replace(gap=0), paired)
-    noise = np.maximum(low, -high).max(-1, initial=0) / 2
+    noise = abs(np.maximum(low, -high).max(-1, initial=0)) / 2
     rounding = 4 * np.finfo(float_dtype()).eps * np.abs(labels[places]).max(0)
 
     def like_a_label(values: np.ndarray) -> np.ndarray:
         return values.reshape(np.shape(ys)[1:])
 
-    top = settings.weights.max() if np.isfinite(settings.weights).any() else -np.inf
+    weights = np.exp(settings.weights) / x_unit
+    top = (weights * inputs[places].std(0)).max()
     return LACKI(
         like_a_label(noise * scale),
-        lipschitz=like_a_label(np.exp(settings.constants + top) * scale),
+        lipschitz=like_a_label(np.exp(settings.constants) * top * scale),
         adapt=False,
         norm=norm,
-        weights=np.exp(settings.weights - np.nan_to_num(top, neginf=0)) / x_unit,
+        weights=weights / (top or 1),
         half_width=like_a_label(width * scale + rounding),
     ).fit(xs, ys, where=where)
 
@@ -115,9 +116,13 @@ def _held_out(count: int, coverage: float) -> int:
 
 
 def _units(exact: np.ndarray, narrow: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and spread. A constant one has an infinite unit, which makes it 0."""
+    """Each column's middle and spread. A constant one has an infinite unit, which makes it 0."""
     varies = (np.ptp(narrow, axis=0) > 0) & (np.ptp(exact, axis=0) > 1e-14 * abs(exact).max(0))
-    return exact.mean(0), np.where(varies, exact.std(0), np.inf)
+    # One wild value would squeeze all the others together, and start the search far from its end.
+    ordered, wild = np.sort(exact, 0), max(len(exact) // 100, 1)
+    tame = np.clip(exact, ordered[wild], ordered[-1 - wild])
+    spread = np.where(np.ptp(tame, axis=0) > 0, tame.std(0), exact.std(0))
+    return np.median(exact, 0), np.where(varies, spread, np.inf)
 
 
 def _half_width(sides: Float[np.ndarray, "2 m n"], coverage: float) -> Float[np.ndarray, " m"]:
@@ -137,7 +142,10 @@ def _search(start: Settings, samples: Samples, rng: np.random.Generator) -> tupl
         found[norm] = descend(settings, norm, some, rng, rate=0.1 if found else 0.2, steps=200)
     norm = min(_NORMS, key=lambda norm: loss(_squares(found[norm], norm, some, _MOST_SEARCHED)))
     settings = _pruned(found[norm], norm, samples)
-    return descend(settings, norm, samples, rng, rate=0.05, steps=150), norm
+    refined = descend(settings, norm, samples, rng, rate=0.05, steps=150)
+    return min(
+        refined, settings, key=lambda s: loss(_squares(s, norm, samples, _MOST_SEARCHED))
+    ), norm
 
 
 def _squares(
