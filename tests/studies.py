@@ -59,7 +59,8 @@ def devices(folder, count):
     seen = []
     np.savez(folder / "turns.npz", **study(37, folder / "kept", progress=seen.append))
     jax.default_backend = lambda: "gpu"
-    np.savez(folder / "lockstep.npz", **study(37))
+    with jax.set_mesh(jax.make_mesh((int(count),), ("own",))):
+        np.savez(folder / "lockstep.npz", **study(37))
     print(seen[0], seen[1] - seen[0])
 
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
 from surefoot._inputs import random_key, whole
+from surefoot._trees import is_staging, is_traced
 from surefoot.simulation import processes
 from surefoot.simulation.batches import Results, Runner, over_budget, where
 from surefoot.simulation.checkpoint import resumed
@@ -86,6 +87,9 @@ def run_study(
     progress: Progress,
 ) -> PyTree:
     """`n` trials at each point of `grid`. An empty grid has one point."""
+    if jax.sharding.get_abstract_mesh().axis_names and not (is_staging() or is_traced(args)):
+        with jax.set_mesh(None):  # the caller's mesh would clash with the study's own
+            return run_study(trial, n, key, args, grid, folder, memory, progress)
     n, key = whole(n, "n", at_least=1), random_key(key)
     study = Study(trial, key, args, grid, afresh=folder is not None)
     n *= math.prod(study.sizes)

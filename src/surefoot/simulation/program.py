@@ -67,6 +67,7 @@ class Study:
             # Its object may have changed since the last study, so it counts as a new function.
             trial = functools.partial(trial)
         numbers, rest = eqx.partition((trial, args, grid), (eqx.is_array, *[eqx.is_array_like] * 2))
+        key, numbers = jax.tree.map(_off_mesh, (key, numbers))
         leaves, structure = jax.tree.flatten(rest)
         self.key, self.numbers, self.sizes = key, numbers, _sizes(grid)
         self.texts = [leaf for leaf in leaves if isinstance(leaf, str)]
@@ -119,6 +120,14 @@ class Study:
         leaves = [arrange(leaf) for leaf in leaves] if self.sizes else leaves
         leaves = leaves if self.is_traced else jax.device_put(leaves)
         return unpack(jax.tree.unflatten(jax.tree.structure(self.out), leaves))
+
+
+def _off_mesh(leaf: Any) -> Any:
+    """An array's mesh is part of its type, and would clash with the mesh that the study runs on."""
+    is_known = isinstance(leaf, jax.Array) and not is_traced(leaf)
+    if is_known and isinstance(leaf.sharding, jax.sharding.NamedSharding) and not is_staging():
+        return jax.device_put(leaf, jax.local_devices()[0])
+    return leaf
 
 
 def _sizes(grid: Grid) -> tuple[int, ...]:

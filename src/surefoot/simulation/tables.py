@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from surefoot._trees import replace
+from surefoot.simulation.rollout import Rollout
 from surefoot.simulation.sweep import Sweep
 from surefoot.status import Status
 
@@ -23,7 +25,8 @@ def table(
     """A dict of columns, which `pandas.DataFrame` takes as it is.
 
     A column has the name of its leaf, with as much of the path as tells it from the others. A
-    vector `x` becomes `x_0`, `x_1`, …, and a leaf named `status` or `…_status` becomes text.
+    vector `x` becomes `x_0`, `x_1`, …, and a leaf named `status` or `…_status` becomes text. The
+    learner of a `Rollout` is state rather than a score, and is left out.
 
     Args:
         results: of one study, of one sweep, or a dict of either by name.
@@ -103,6 +106,10 @@ def _leaves(results: PyTree) -> dict[tuple[str | int, ...], Any]:
         is_place = isinstance(key, jax.tree_util.SequenceKey)
         return key.idx if is_place else jax.tree_util.keystr((key,), simple=True)
 
+    def without_learner(node: Any) -> Any:
+        return replace(node, learner=None) if isinstance(node, Rollout) else node
+
+    results = jax.tree.map(without_learner, results, is_leaf=lambda node: isinstance(node, Rollout))
     return {tuple(map(part, path)): leaf for path, leaf in jax.tree.leaves_with_path(results)}
 
 
