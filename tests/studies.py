@@ -102,6 +102,8 @@ def joined(folder, port, process):
 def killed(folder, n):
     """Each life is a fork from before JAX started, which saves importing it again."""
     Checkpoint.save_if_due = Checkpoint.save  # so that many of the kills meet a write
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     for life, delay in enumerate(np.random.default_rng(0).uniform(0, 0.03, 20)):
         listen, speak = os.pipe()
         if not (child := os.fork()):
