@@ -4,7 +4,6 @@ The α-β observer is tuned for each case and lap, on the very trials that score
 """
 
 import argparse
-import itertools
 
 import jax
 import numpy as np
@@ -12,9 +11,8 @@ import numpy as np
 import surefoot as sf
 from surefoot.experiments import sensing
 
-GAINS = list(
-    itertools.product([0.4, 0.6, 0.8, 0.9, 1.0], [0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.3, 1.6])
-)
+BETAS = 0.0, 0.25, 0.5, 0.75, 1.0, 1.3, 1.6, 2.0, 2.4, 2.8, 3.2
+GAINS = [(a, b) for a in (0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.2, 1.5) for b in BETAS if 2 * a + b < 4]
 CASES = {
     "wing": ("wing", {}),
     "arm": ("arm", {}),
@@ -29,12 +27,14 @@ def errors(name, options, trials):
         case = sensing.scenario(name, key, **options)
         return sensing.lap_errors(key, case, parts[0], observer=parts[1])
 
-    def run(learner=None, observer=None):
+    def run(learner=None, observer=None, trials=trials):
         laps = sf.monte_carlo(trial, trials, key=jax.random.key(0), args=(learner, observer))
         return np.median(laps, 0)[[0, -1]]
 
-    tuned = np.array([run(observer=sf.Observer(*gains)) for gains in GAINS])
-    print("α, β for the first and last laps:", *(GAINS[i] for i in tuned.argmin(0)))
+    rough = np.array([run(observer=sf.Observer(*gains), trials=20) for gains in GAINS])
+    finalists = [GAINS[i] for i in np.unique(rough.argsort(0)[:3])]
+    tuned = np.array([run(observer=sf.Observer(*gains)) for gains in finalists])
+    print("α, β for the first and last laps:", *(finalists[i] for i in tuned.argmin(0)))
     yield from {"none": run(), "held label": run(sf.LastLabel()), "α-β": tuned.min(0)}.items()
     noise = 2 * 0.02 / options.get("label_period", 0.1)
     for label, learner in {

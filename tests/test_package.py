@@ -12,9 +12,10 @@ import surefoot as sf
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RANKS = {
-    "cli": 6,
-    "plots": 5,
-    "experiments": 4,
+    "cli": 7,
+    "plots": 6,
+    "experiments": 5,
+    "storage": 4,
     "safety": 3,
     "simulation": 2,
     "controllers": 1,
@@ -62,6 +63,11 @@ def test_the_examples_run(example, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-def test_every_public_name_is_documented():
-    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    assert [name for name in sf.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+def test_every_public_name_is_in_the_reference():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"^::: surefoot\.(\w+)$", text, re.M)) == sorted(sf.__all__)
+
+
+def test_the_tutorial_is_under_forty_lines():
+    text = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    assert len(re.search(r"```python\n(.*?)```", text, re.S)[1].splitlines()) < 40

@@ -3,6 +3,7 @@
 Values are checked wherever they are known. Traced values pass, and are the business of a status.
 """
 
+import math
 import operator
 from collections.abc import Sized
 from typing import Any
@@ -10,12 +11,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from surefoot._trees import is_traced
 
 RESOLUTION = 0.02
 """The share of a column's range by which rounding may move a value."""
+LARGEST = 8 * 2**30
+"""The most bytes that one learner or one recording may take."""
 
 
 def float_dtype() -> np.dtype:
@@ -70,6 +73,10 @@ def setting(
 ) -> Array:
     """A number, or an array of at most `ndim` axes, that lies in a range."""
     array = floats(value, name, infinite=infinite)
+    if ndim == 1 and array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if not array.size:
+        raise ValueError(f"`{name}` is empty. Give it at least one value.")
     if array.ndim > ndim:
         kind = ("a number", "a number or a vector", "a number, a vector or a matrix")[ndim]
         raise ValueError(f"`{name}` must be {kind}, but it has shape {array.shape}.")
@@ -141,6 +148,15 @@ def whole(value: Any, name: str, *, at_least: int) -> int:
     return count
 
 
+def check_size(shapes: PyTree, what: str, cure: str) -> None:
+    """Refuse arrays that are too large, before any is made."""
+    size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    if size > LARGEST:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and the limit is {LARGEST >> 30}. {cure}"
+        )
+
+
 def random_key(key: Any) -> Array:
     """One PRNG key, of the old or the new kind, as the new kind."""
     if isinstance(key, jax.Array | np.ndarray):
@@ -157,6 +173,11 @@ def check_resolution(rows: np.ndarray, name: str) -> None:
     if len(rows) < 2 or narrow.itemsize >= rows.itemsize:
         return
     error, spread = np.abs(narrow - rows).max(0), np.ptp(rows, axis=0)
+    if (faint := (spread > 0) & (spread < np.finfo(narrow.dtype).tiny * 1e5)).any():
+        raise ValueError(
+            f"Column {faint.argmax()} of `{name}` is too small for float32. Rescale it, or enable "
+            "float64."
+        )
     # Differences in float64's last digits are a constant column's rounding, not information.
     varies = spread > 1e-14 * np.abs(rows).max(0)
     lost = varies & (error > RESOLUTION * spread)

@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.core import Tracer
+from jax.errors import ConcretizationTypeError, TracerArrayConversionError
 from jaxtyping import ArrayLike, PyTree
 
 T = TypeVar("T")
@@ -57,6 +58,12 @@ def jit(function: F) -> F:
         args, kwargs = jax.tree.map(
             lambda leaf: jnp.asarray(leaf) if isinstance(leaf, float) else leaf, (args, kwargs)
         )
-        return compiled(*args, **kwargs)
+        try:
+            return compiled(*args, **kwargs)
+        except (TracerArrayConversionError, ConcretizationTypeError) as error:
+            raise ValueError(
+                "A function that you passed cannot be traced (the traceback above shows where). "
+                "Use `jax.numpy` in place of NumPy or `math`, and `jnp.where` in place of `if`."
+            ) from error
 
     return cast(F, call)

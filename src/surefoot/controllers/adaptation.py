@@ -7,6 +7,7 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PyTree
 
 from surefoot._trees import replace
@@ -39,7 +40,7 @@ Features = Callable[[Array, Array, Array], Any]
 
 
 def _inputs(features: Features | None, t: Array, x: Array, u: Array) -> Float[Array, " d"]:
-    return x if features is None else jnp.hstack([features(t, x, u)]).astype(x.dtype).reshape(-1)
+    return x if features is None else ravel_pytree(features(t, x, u))[0].astype(x.dtype)
 
 
 class Estimator(eqx.Module):

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from surefoot._inputs import setting
+from surefoot._trees import is_traced
 
 
 class Observer(eqx.Module):
     """An α-β filter of what the controller's learner still misses, or of the whole residual.
 
-    The default holds the last miss. It is stable for 0 < α ≤ 1 and 0 ≤ β ≤ 2.
+    The default holds the last miss. It is stable while 2α + β < 4.
 
     Args:
         alpha: the share of each surprise that goes to the value.
@@ -23,8 +24,10 @@ class Observer(eqx.Module):
     beta: Float[Array, ""]
 
     def __init__(self, alpha: Any = 1.0, beta: Any = 0.0) -> None:
-        self.alpha = setting(alpha, "alpha", above=0, at_most=1)
-        self.beta = setting(beta, "beta", at_least=0, at_most=2)
+        self.alpha = setting(alpha, "alpha", above=0)
+        self.beta = setting(beta, "beta", at_least=0)
+        if not is_traced((alpha, beta)) and 2 * alpha + beta >= 4:
+            raise ValueError(f"2 `alpha` + `beta` must be below 4, but it is {2 * alpha + beta}.")
 
     def step(
         self,

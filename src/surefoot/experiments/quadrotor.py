@@ -45,7 +45,7 @@ def path(t: Float[Array, ""]) -> Float[Array, " 3"]:
 
 
 class Tilting(sf.AbstractController):
-    """Two rotors cannot push sideways, so this asks its inner controller for the tilt that does."""
+    """Rotors cannot push sideways, so this asks its inner controller for the tilt that does."""
 
     inner: sf.AbstractController
 

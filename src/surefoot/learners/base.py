@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from surefoot._inputs import RESOLUTION, exact_floats, floats, lost_resolution, whole
+from surefoot._inputs import RESOLUTION, check_size, exact_floats, floats, lost_resolution, whole
 from surefoot._trees import is_staging, is_traced, jit, replace, select
 from surefoot._xla import sequential
 from surefoot.learners.data import Layout, Shape, training_data
@@ -127,7 +127,7 @@ class AbstractLearner(eqx.Module):
 
         Before `fit`, `update` or `reserve` the shapes are unknown, and the prior comes unbatched.
         """
-        x = floats(x, "x")
+        x = floats(self._by_name(x), "x")
         return self._prior() if self.layout is None else _predict(self, self.layout, x)
 
     @property
@@ -149,6 +149,9 @@ class AbstractLearner(eqx.Module):
     def for_target(self, xs: Any) -> Self:
         """The learner aimed at the inputs that it will be used on. Most need no aiming."""
         return self
+
+    def _by_name(self, x: Any) -> Any:
+        return x if self.layout is None else self.layout.by_name(x)
 
     def _cleared(self) -> Self:
         return replace(self, **dict.fromkeys(_STATE))
@@ -232,6 +235,8 @@ class AbstractOnlineLearner(AbstractLearner):
         layout = Layout.agreed(self.layout, input_shape, output_shape)
         held = layout.capacity if is_traced(self._count) else int(self._count or 0)
         capacity = layout.capacity if self.endless else max(layout.capacity, held + n)
+        if capacity > _MOST:
+            raise ValueError(f"A learner holds at most {_MOST:,} samples. Give it a `budget`.")
         roomy = dataclasses.replace(layout, capacity=capacity, room=n)
         learner = _resize(self, roomy)
         return replace(learner, _limit=None if self.endless else learner.count + n)
@@ -245,7 +250,7 @@ class AbstractOnlineLearner(AbstractLearner):
         """`predict` at one input, and a hint that speeds up this learner's `update` there."""
         if self.layout is None:
             return self.predict(x), None
-        return _probe(self, self.layout, floats(x, "x"))
+        return _probe(self, self.layout, floats(self._by_name(x), "x"))
 
     def update(self, x: Any, y: Any, *, where: Any = True, hint: PyTree = None) -> Self:
         """A learner that has also seen the sample (`x`, `y`), if `where`.
@@ -259,7 +264,8 @@ class AbstractOnlineLearner(AbstractLearner):
             )
         if not is_traced(where) and not where:
             return self
-        given, x, y = x, floats(x, "x"), floats(y, "y")
+        given = self._by_name(x)
+        x, y = floats(given, "x"), floats(y, "y")
         layout = Layout.agreed(self.layout, x.shape, y.shape)
         learner = self
         if is_traced((self, x, y, where)) or is_staging():
@@ -327,8 +333,15 @@ def _probe(learner: AbstractOnlineLearner, layout: Layout, x: Array) -> tuple[Pr
 @jit
 def _resize(learner: Any, layout: Layout) -> Any:
     if learner.layout is None:
-        return learner._blank(layout)
-    return replace(learner, memory=learner._grow(layout.capacity), layout=layout)
+        resized = learner._blank(layout)
+    else:
+        resized = replace(learner, memory=learner._grow(layout.capacity), layout=layout)
+    check_size(
+        eqx.filter(resized, eqx.is_array),
+        f"Room for {layout.capacity:,} samples",
+        "Ask for fewer, or give the learner a `budget`.",
+    )
+    return resized
 
 
 @jit

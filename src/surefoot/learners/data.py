@@ -23,6 +23,8 @@ class Layout:
     capacity: int = 0
     room: int | None = None
     """How many samples `reserve` asked for, or None if the learner may grow."""
+    columns: tuple[str, ...] | None = None
+    """The names of the inputs, if they came in a table."""
 
     def __post_init__(self) -> None:
         for name, shape in (("input", self.input_shape), ("label", self.output_shape)):
@@ -68,6 +70,15 @@ class Layout:
                 )
         return known
 
+    def by_name(self, x: Any) -> Any:
+        """`x` with its columns in the fitted order, if both have names."""
+        names = _names(x)
+        if self.columns is None or names is None or names == self.columns:
+            return x
+        if missing := [name for name in self.columns if name not in names]:
+            raise ValueError(f"The learner was fitted on {self.columns}, but `x` lacks {missing}.")
+        return x[list(self.columns)]
+
     def batch_shape(self, shape: Shape) -> Shape:
         """The leading axes of an array of inputs."""
         if not self.input_shape:
@@ -80,10 +91,17 @@ class Layout:
         return shape[:-1]
 
 
+def _names(table: Any) -> tuple[str, ...] | None:
+    """The labels of a data frame's columns, or of one row's entries, if they are text."""
+    names = tuple(table.keys()) if hasattr(table, "keys") and hasattr(table, "shape") else ()
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
 def training_data(
     xs: Any, ys: Any, where: Any
 ) -> tuple[Layout, Float[Array, "n d"], Float[Array, "n m"], Bool[Array, " n"]]:
     """A training set as two matrices and a mask, with the layout that it came in."""
+    columns = _names(xs) if np.ndim(getattr(xs, "columns", None)) else None
     xs, ys = exact_floats(xs, "xs"), exact_floats(ys, "ys")
     if xs.ndim not in (1, 2) or ys.ndim not in (1, 2):
         raise ValueError(
@@ -100,9 +118,22 @@ def training_data(
             f"`where` must hold one boolean a row, {len(xs)} in all, but it is {where.dtype} of "
             f"shape {where.shape}."
         )
-    layout = Layout(xs.shape[1:], ys.shape[1:])
+    layout = Layout(xs.shape[1:], ys.shape[1:], columns=columns)
     xs, ys = xs.reshape(len(xs), layout.inputs), ys.reshape(len(ys), layout.outputs)
-    return layout, _checked(xs, where, "xs"), _checked(ys, where, "ys"), where  # pyright: ignore
+    xs, ys = _checked(xs, where, "xs"), _checked(ys, where, "ys")
+    if not is_traced((xs, ys, where)) and where.any():
+        _check_slopes(xs[where], ys[where])
+    return layout, xs, ys, where  # pyright: ignore
+
+
+def _check_slopes(xs: np.ndarray, ys: np.ndarray) -> None:
+    run, rise = (np.ptp(rows.astype(np.float64), axis=0) for rows in (xs, ys))
+    orders = np.log10(rise[rise > 0, None]) - np.log10(run[run > 0])
+    if (np.abs(orders) > np.log10(np.finfo(xs.dtype).max) - 6).any():
+        raise ValueError(
+            f"The scales of `xs` and `ys` differ by {np.abs(orders).max():.0f} orders of magnitude, "
+            f"so {xs.dtype} cannot hold their slopes. Rescale one of them."
+        )
 
 
 def _checked(rows: Any, where: Any, name: str) -> Any:

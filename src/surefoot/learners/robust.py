@@ -18,6 +18,8 @@ from surefoot.learners.base import AbstractLearner, Prediction
 from surefoot.learners.density import Density, spread_of
 from surefoot.learners.robust_training import Model, Trainer, conditional
 
+_WIDEST = 8192
+
 
 class _Memory(NamedTuple):
     model: Model
@@ -90,6 +92,8 @@ class RobustRegression(AbstractLearner):
             whole(steps, "steps", at_least=1),
             whole(batch_size, "batch_size", at_least=1),
         )
+        if max(self.trainer.hidden, default=0) > _WIDEST:
+            raise ValueError(f"`hidden` layers are at most {_WIDEST:,} wide, not {hidden}.")
         self.ratio_function = None if ratio is None else as_pytree(ratio, "ratio")
         self.max_ratio = setting(max_ratio, "max_ratio", at_least=1)
         self.beta = setting(beta, "beta", above=0)
@@ -103,12 +107,12 @@ class RobustRegression(AbstractLearner):
 
     def for_target(self, xs: Any) -> Self:
         """The same fit, with the ratio of its samples' density to that of `xs`."""
-        xs = floats(xs, "xs")
+        xs = floats(self._by_name(xs), "xs")
         return self if self.layout is None else replace(self, memory=_aimed(self, xs))
 
     def ratio(self, x: Any) -> Float[Array, "..."]:
         """r, at inputs shaped as for `predict`."""
-        x = jnp.asarray(floats(x, "x"))
+        x = jnp.asarray(floats(self._by_name(x), "x"))
         if self.layout is None:
             return jnp.zeros(())
         ratios = jax.vmap(self._ratio)(x.reshape(-1, self.layout.inputs))

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from surefoot._inputs import per_axis, random_key, setting
+from surefoot._inputs import check_size, per_axis, random_key, setting
 from surefoot._linalg import norm
 from surefoot._trees import jit
 from surefoot._xla import sequential
@@ -253,6 +253,7 @@ def _rollout(
         lost=jnp.zeros(4),
     )
     end, trace = sequential(lambda: lax.scan(step, start, length=steps + 1))
+    check_size(trace, "The trace", "Choose less to `record`, or a shorter run.")
     control = eqx.combine(end.loop, fixed).control
     diverged = ~jnp.isfinite(end.x).all()
     return Rollout(

@@ -83,6 +83,7 @@ def difference(a: Any, b: Any, q: float = 0.5, *, confidence: float = 0.95) -> E
 
 def _trials(values: Any, name: str) -> Float[np.ndarray, " n"]:
     array = np.asarray(exact_floats(values, name), float)
+    array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.ndim != 1 or not array.size:
         raise ValueError(f"`{name}` must hold one value a trial, but it has shape {array.shape}.")
     if np.isnan(array).any():

@@ -1,0 +1,55 @@
+"""Data as users hold it gives the clean result, or a message with the cause."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import surefoot as sf
+
+XS = np.linspace(0, 1, 40)
+KEY = jax.random.key(0)
+
+
+def fly(x0=(0, 1), learner=None, reference=0.0, **options):
+    options = {"dt": 0.1, "duration": 1, **options}
+    return sf.rollout(sf.Plant(sf.ControlAffine()), sf.MRAC(learner), reference, x0, **options)
+
+
+def test_columns_go_by_their_names():
+    table = pd.DataFrame({"a": XS, "b": 100 * XS**2})
+    model = sf.LinearModel().fit(table, 2 * XS)
+    shuffled = table.assign(note="text")[["b", "note", "a"]]
+    assert_allclose(model.predict(shuffled).mean, 2 * XS, atol=1e-4)
+    assert_allclose(model.update(table[["b", "a"]].iloc[-1], 2).slopes, [2, 0], atol=1e-4)
+    with pytest.raises(ValueError, match=r"lacks \['b'\]"):
+        model.predict(table.rename(columns={"b": "c"}))
+
+
+def test_a_column_vector_is_a_vector():
+    assert_allclose(fly(np.array([[0], [1]])).final_state, fly(pd.Series([0, 1])).final_state)
+    assert sf.quantile(XS[:, None]) == sf.quantile(XS)
+
+
+def test_a_study_takes_pandas_as_its_args():
+    assert sf.monte_carlo(lambda key, a: a[1] - a[0], 1, key=KEY, args=pd.Series([1.0, 3.0])) == 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fly([]), "empty"),
+        (lambda: fly(reference=np.sin), "jax.numpy"),
+        (lambda: fly(dt=1e-3, duration=2e6), "limit is 8"),
+        (lambda: fly(learner=sf.LACKI(0), dt=1e-3, duration=2e6, record=None), "budget"),
+        (lambda: sf.LACKI(0).reserve(10**12, 8), "at most"),
+        (lambda: sf.RobustRegression(key=KEY, hidden=[10**6]), "wide"),
+        (lambda: sf.LACKI(0).fit(1e-25 * XS, 1e25 * XS), "orders of magnitude"),
+        (lambda: sf.LACKI(0).fit(1e-40 * XS, XS), "too small"),
+        (lambda: sf.monte_carlo(lambda key, t: t, 1, key=KEY, args=1.8e9 + XS), "offset"),
+    ],
+)
+def test_what_cannot_work_is_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
