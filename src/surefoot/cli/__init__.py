@@ -7,6 +7,7 @@ import typer
 
 from surefoot.cli.exploration import command
 from surefoot.cli.regression import regression
+from surefoot.cli.running import speaks
 from surefoot.cli.wing_rock import wing_rock
 from surefoot.experiments import landing, pendulum
 
@@ -34,5 +35,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message, code = error.format_message(), 2
     except (OSError, ValueError) as error:
         message, code = str(error), 1
-    print("surefoot:", *message.split(), file=sys.stderr)
+    if speaks():
+        print("surefoot:", *message.split(), file=sys.stderr)
     return code

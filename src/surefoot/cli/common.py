@@ -1,26 +1,25 @@
-"""What the commands share: options, progress, tables, and an output folder that loses nothing."""
+"""What the commands share: options and tables."""
 
-import contextlib
 import csv
-import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import rich
 import typer
 from rich.box import SIMPLE_HEAD
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
 from surefoot import Estimate
 
-T = TypeVar("T")
-
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Draws the trials.")]
-Out = Annotated[Path, typer.Option(file_okay=False, help="The folder for figures and tables.")]
+Out = Annotated[
+    Path,
+    typer.Option(
+        file_okay=False, help="For figures, tables, and the trials that a rerun continues."
+    ),
+]
 
 
 def chosen(text: str, known: Collection[str], option: str) -> list[str]:
@@ -31,41 +30,6 @@ def chosen(text: str, known: Collection[str], option: str) -> list[str]:
             f"{unknown[0]!r} is not one of {', '.join(known)}.", param_hint=f"'{option}'"
         )
     return names
-
-
-@contextlib.contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """A folder to write in, whose files replace those in `out` only once all of them are written.
-
-    It is made first, so that a folder that cannot be written fails before the study runs.
-    """
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".unfinished-") as folder:
-        yield Path(folder)
-        files = sorted(Path(folder).iterdir())
-        for file in files:
-            if (out / file.name).is_dir():
-                raise IsADirectoryError(f"{out / file.name} is a folder. Move it, or change --out.")
-        for file in files:
-            file.replace(out / file.name)
-    print("Wrote", ", ".join(file.name for file in files), "to", out)
-
-
-def run_each(
-    names: Iterable[str], trials: int, study: Callable[[str, Callable[[int], object]], T]
-) -> dict[str, T]:
-    """`study(name, progress)` for each name, under a progress bar."""
-    console, results = Console(stderr=True), {}
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
-    for name in names:
-        # Refreshing only between batches keeps a drawing thread out of any timings.
-        with Progress(*columns, console=console, auto_refresh=False) as bar:
-            task = bar.add_task(f"{name:16}", total=trials)
-            results[name] = study(
-                name,
-                lambda done, bar=bar, task=task: bar.update(task, completed=done, refresh=True),
-            )
-    return results
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,5 +1,6 @@
 """`surefoot landing` and `surefoot pendulum`."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,16 +10,8 @@ import numpy as np
 import typer
 
 import surefoot as sf
-from surefoot.cli.common import (
-    Out,
-    Seed,
-    chosen,
-    interval,
-    print_table,
-    run_each,
-    staged,
-    write_csv,
-)
+from surefoot.cli.common import Out, Seed, chosen, interval, print_table, write_csv
+from surefoot.cli.running import Join, Process, conduct, join_job
 from surefoot.experiments.exploration import (
     EPISODES,
     LEARNERS,
@@ -47,18 +40,14 @@ def command(name: str, make_task: Callable[[Variant], Task], score: str) -> Call
             Variant, typer.Option(help="In `hard`, ignorance is dangerous.")
         ] = "paper",
         out: Out = folder,
+        join: Join = None,
+        process: Process = None,
     ) -> None:
         wanted = names(chosen(learners, LEARNERS, "--learners"))
-        with staged(out) as stage:
-            task, options = (
-                make_task(variant),
-                {"seed": seed, "episodes": episodes, "pictures": True},
-            )
-            outcomes = run_each(
-                wanted,
-                trials,
-                lambda one, progress: study(task, one, trials, progress=progress, **options),
-            )
+        join_job(join, process)
+        task = make_task(variant)
+
+        def report(outcomes: dict[str, Outcome], stage: Path) -> None:
             title, label = (
                 f"{name.capitalize()}, {variant} variant, {trials:,} trials",
                 score.replace("_", " "),
@@ -72,6 +61,10 @@ def command(name: str, make_task: Callable[[Variant], Task], score: str) -> Call
             write_csv(stage / "episodes.csv", header, _rows(outcomes))
             overview(task, outcomes, label, title).savefig(stage / "figure.png", dpi=110)
             flights(task, outcomes).savefig(stage / "flights.png", dpi=110)
+
+        options = f"--seed {seed} --episodes {episodes} --variant {variant}"
+        each = functools.partial(study, task, seed=seed, episodes=episodes, pictures=True)
+        conduct(f"{name} {options}", out, wanted, trials, each, report)
 
     return run
 

@@ -1,5 +1,6 @@
 """`surefoot regression`."""
 
+import functools
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +8,9 @@ import numpy as np
 import typer
 
 import surefoot as sf
-from surefoot.cli.common import Out, Seed, interval, print_table, run_each, staged, write_csv
-from surefoot.experiments.regression import LEARNERS, TRIALS, study
+from surefoot.cli.common import Out, Seed, interval, print_table, write_csv
+from surefoot.cli.running import Join, Process, conduct, join_job
+from surefoot.experiments.regression import LEARNERS, TRIALS, Fit, study
 from surefoot.plots.regression import panels
 
 
@@ -16,14 +18,12 @@ def regression(
     trials: Annotated[int, typer.Option(min=1, max=10**4, help="Draws of the data.")] = TRIALS,
     seed: Seed = 0,
     out: Out = Path("results/regression"),
+    join: Join = None,
+    process: Process = None,
 ) -> None:
     """Compare five learners on a noisy function (the LACKI paper's Figure 1)."""
-    with staged(out) as folder:
-        fits = run_each(
-            LEARNERS,
-            trials,
-            lambda name, progress: study(name, trials, seed=seed, progress=progress),
-        )
+
+    def report(fits: dict[str, Fit], folder: Path) -> None:
         errors = {name: np.asarray(fit.rmse) for name, fit in fits.items()}
         print_table(
             f"Medians over {trials:,} draws",
@@ -33,3 +33,7 @@ def regression(
         rows = ((name, i, str(e)) for name, rmse in errors.items() for i, e in enumerate(rmse))
         write_csv(folder / "errors.csv", ("learner", "trial", "rmse"), rows)
         panels(fits).savefig(folder / "figure.png", dpi=130)
+
+    join_job(join, process)
+    each = functools.partial(study, seed=seed)
+    conduct(f"regression --seed {seed}", out, LEARNERS, trials, each, report)

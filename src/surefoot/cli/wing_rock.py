@@ -1,5 +1,6 @@
 """`surefoot wing-rock`."""
 
+import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,16 +10,8 @@ import numpy as np
 import typer
 
 import surefoot as sf
-from surefoot.cli.common import (
-    Out,
-    Seed,
-    chosen,
-    interval,
-    print_table,
-    run_each,
-    staged,
-    write_csv,
-)
+from surefoot.cli.common import Out, Seed, chosen, interval, print_table, write_csv
+from surefoot.cli.running import Join, Process, conduct, join_job
 from surefoot.experiments.wing_rock import (
     CONTROLLERS,
     DEFAULTS,
@@ -46,6 +39,8 @@ def wing_rock(
         Sensing, typer.Option(help="`real` has noise, delay, input limits and estimated labels.")
     ] = "ideal",
     out: Out = Path("results/wing-rock"),
+    join: Join = None,
+    process: Process = None,
 ) -> None:
     """Compare adaptive controllers on a fighter's wing rock (the LACKI paper's Figure 2)."""
     controllers = ",".join(DEFAULTS[sensing]) if controllers is None else controllers
@@ -55,14 +50,8 @@ def wing_rock(
             f"{duration} is not a multiple of {DT} between {DT} and {_LONGEST}.",
             param_hint="'--duration'",
         )
-    with staged(out) as folder:
-        outcomes = run_each(
-            names,
-            trials,
-            lambda name, progress: study(
-                name, trials, seed=seed, duration=duration, sensing=sensing, progress=progress
-            ),
-        )
+
+    def report(outcomes: dict[str, Outcome], folder: Path) -> None:
         print_table(
             f"Medians of natural logs over {trials:,} trials, with 95% intervals",
             ("controller", "angle", "rate", "prediction", "effort", "diverged"),
@@ -74,6 +63,11 @@ def wing_rock(
         write_csv(folder / "timings.csv", header, _timing_rows(outcomes))
         comparison(outcomes).savefig(folder / "figure.png", dpi=130)
         tracking(outcomes).savefig(folder / "tracking.png", dpi=130)
+
+    join_job(join, process)
+    command = f"wing-rock --seed {seed} --duration {duration} --sensing {sensing}"
+    each = functools.partial(study, seed=seed, duration=duration, sensing=sensing)
+    conduct(command, out, names, trials, each, report)
 
 
 def _summary(name: str, outcome: Outcome) -> list[str]:

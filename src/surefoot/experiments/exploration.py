@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -205,6 +206,7 @@ def study(
     seed: int = 0,
     episodes: int = EPISODES,
     pictures: bool = False,
+    checkpoint: str | Path | None = None,
     progress: Callable[[int], object] | bool = False,
 ) -> Outcome:
     """Explore with one of `names(LEARNERS)`. Every learner faces the same trials.
@@ -214,4 +216,6 @@ def study(
     family, _, length_scale = learner.replace("reckless", "lacki").partition("-")
     args = task, float(length_scale or 1), learner == "reckless"
     trial = _program(family, episodes, pictures)
-    return sf.monte_carlo(trial, trials, key=jax.random.key(seed), args=args, progress=progress)
+    return sf.monte_carlo(
+        trial, trials, key=jax.random.key(seed), args=args, checkpoint=checkpoint, progress=progress
+    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -58,7 +59,15 @@ def study(
     trials: int = TRIALS,
     *,
     seed: int = 0,
+    checkpoint: str | Path | None = None,
     progress: Callable[[int], object] | bool = False,
 ) -> Fit:
     """The learner on each of `trials` draws, which are the same for every learner."""
-    return sf.monte_carlo(trial, trials, key=jax.random.key(seed), args=learner, progress=progress)
+    return sf.monte_carlo(
+        trial,
+        trials,
+        key=jax.random.key(seed),
+        args=learner,
+        checkpoint=checkpoint,
+        progress=progress,
+    )

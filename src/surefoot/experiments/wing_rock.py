@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import diffrax
@@ -159,12 +160,17 @@ def study(
     seed: int = 0,
     duration: float = DURATION,
     sensing: Sensing = "ideal",
+    checkpoint: str | Path | None = None,
     progress: Callable[[int], object] | bool = False,
 ) -> Outcome:
     """Run the trials, then fly the first few again to record and time them."""
     key = jax.random.key(seed)
     metrics, status = sf.monte_carlo(
-        trial(controller, duration, sensing), trials, key=key, progress=progress
+        trial(controller, duration, sensing),
+        trials,
+        key=key,
+        checkpoint=checkpoint,
+        progress=progress,
     )
     keys = [jax.random.fold_in(key, i) for i in range(min(trials, TIMED_TRIALS))]
     flights = [fly(k, controller, duration, _RECORDED, sensing).trace for k in keys]
