@@ -31,7 +31,7 @@ from surefoot.safety.tube import Assumptions, Tube
 from surefoot.simulation.monte_carlo import monte_carlo, replay
 from surefoot.simulation.rollout import Metrics, Rollout, Sample, rollout
 from surefoot.simulation.statistics import Estimate, difference, quantile, rate
-from surefoot.simulation.sweep import sweep
+from surefoot.simulation.sweep import Sweep, sweep
 from surefoot.simulation.tables import table
 from surefoot.status import Status
 from surefoot.storage import load, save
@@ -79,6 +79,7 @@ __all__ = [
     "Sensors",
     "SparseGaussianProcess",
     "Status",
+    "Sweep",
     "Target",
     "Touchdown",
     "Trajectory",

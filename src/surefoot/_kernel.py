@@ -20,12 +20,9 @@ Function = Callable[..., list[Array]]
 
 def as_one_kernel(function: Function, jaxpr: Any) -> Function:
     """`function`, which evaluates `jaxpr`, marked for one kernel if that is safe."""
-    if os.environ.get("SUREFOOT_ONE_KERNEL") == "0":
-        return function
-    if jax.__version_info__ >= (0, 12):
-        # The barrier keeps JAX from handing back an input, which the mark would then land on.
-        return lambda *args: _marked(lambda *args: lax.optimization_barrier(function(*args)), args)
-    if not _is_supported(jaxpr):
+    if _is_a_request():
+        return _requested(function)
+    if _is_off() or not _is_supported(jaxpr):
         return function
 
     def guarded(*args: Array) -> list[Array]:
@@ -36,6 +33,35 @@ def as_one_kernel(function: Function, jaxpr: Any) -> Function:
         return [lax.optimization_barrier((output, echo))[0] for output in outputs]
 
     return guarded
+
+
+def may_be_declined(*trees: Any) -> bool:
+    """Whether a loop over these arrays needs `as_one_step`.
+
+    XLA declines a loop whose body has two independent operations that each touch 256 KiB, however
+    little of it they use, in the hope of running them side by side.
+    """
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(trees))
+    return _is_a_request() and size > 2**17
+
+
+def as_one_step(body: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop's body as one operation, on a CPU."""
+    body = jax.jit(body)
+    return lambda *args: lax.platform_dependent(*args, cpu=_requested(body), default=body)
+
+
+def _is_off() -> bool:
+    return os.environ.get("SUREFOOT_ONE_KERNEL") == "0"
+
+
+def _is_a_request() -> bool:
+    return jax.__version_info__ >= (0, 12) and not _is_off()
+
+
+def _requested(function: Callable[..., Any]) -> Callable[..., Any]:
+    # The barrier keeps JAX from handing back an input, which the mark would then land on.
+    return lambda *args: _marked(lambda *args: lax.optimization_barrier(function(*args)), args)
 
 
 def _marked(function: Callable[..., Any], args: tuple[Array, ...]) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxtyping import Array, Bool, Float, Int
 
-from surefoot._kernel import as_one_kernel
+from surefoot._kernel import as_one_kernel, as_one_step, may_be_declined
 
 T = TypeVar("T")
 
@@ -20,8 +20,16 @@ LANES = 32
 """XLA's CPU backend splits a longer reduction into a tree, which it does not vectorise."""
 
 
+def runs_in_lockstep() -> bool:
+    """Whether new arrays go to an accelerator."""
+    chosen = jax.config.jax_default_device  # pyright: ignore
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) != "cpu"
+
+
 def least_integer(values: Int[Array, " n"]) -> Int[Array, ""]:
     """The minimum, for a length that is a multiple of `LANES`."""
+    if len(values) > 12 * LANES and runs_in_lockstep():
+        return values.min()
     if len(values) > 12 * LANES:
         # Fused into every slice, the work that makes `values` would swamp the compiler.
         values = lax.optimization_barrier(values)
@@ -98,8 +106,10 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
     """
 
     def loop(state: T, needed: Array) -> T:
+        body = as_one_step(change) if may_be_declined(state) else change
+
         def once(carry: tuple[Array, T]) -> tuple[Array, T]:
-            return jnp.array(False), change(carry[1], needed)
+            return jnp.array(False), body(carry[1], needed)
 
         return lax.while_loop(lambda carry: carry[0], once, (_in_any_lane(needed), state))[1]
 
@@ -112,27 +122,56 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
     return _differentiated_as(branch, loop)(state, needed)
 
 
-def sequential(loop: Callable[[], T]) -> T:
-    """`loop()`, for a long loop of small steps that returns arrays.
+def sequential(loop: Callable[[], T], on_cpu: Callable[[], T] | None = None) -> T:
+    """`loop()`, for a long loop of small steps that returns arrays. `on_cpu` must give the same.
 
     On a CPU, XLA spends about a microsecond a step on dispatch unless the whole loop is one kernel,
     and lanes that take turns beat lanes in lockstep. So there the loop is compiled whole, and
     `vmap` runs it lane by lane. Other backends and derivatives get the loop as it was written.
     """
-    closed, shapes = jax.make_jaxpr(loop, return_shape=True)()
-    jaxpr = closed.jaxpr
+    written, shapes = jax.make_jaxpr(loop, return_shape=True)()
+    tuned = written if on_cpu is None else jax.make_jaxpr(on_cpu)()
+    captured = [*written.consts, *([] if on_cpu is None else tuned.consts)]
+    # The functions below outlive this call, so they must not hold on to its tracers.
+    plain_jaxpr, tuned_jaxpr = written.jaxpr, tuned.jaxpr
+    first, last = slice(len(written.consts)), slice(len(captured) - len(tuned.consts), None)
 
     def plain(*captured: Array) -> list[Array]:
-        return eval_jaxpr(jaxpr, captured)
+        return eval_jaxpr(plain_jaxpr, captured[first])
 
-    on_cpu = sequential_vmap(as_one_kernel(plain, jaxpr))
+    kernel = as_one_kernel(lambda *consts: eval_jaxpr(tuned_jaxpr, consts), tuned_jaxpr)
+    in_turn = sequential_vmap(lambda *captured: kernel(*captured[last]))
 
     def fast(*captured: Array) -> list[Array]:
-        return lax.platform_dependent(*captured, cpu=on_cpu, default=plain)
+        return lax.platform_dependent(*captured, cpu=in_turn, default=plain)
 
     def differentiable(*captured: Array) -> list[Array]:
         batched = _true_in_each_lane(*lax.stop_gradient(captured))
         return [lax.select(batched, output, output) for output in plain(*captured)]
 
-    outputs = _differentiated_as(differentiable, fast)(*map(jnp.asarray, closed.consts))
+    outputs = _differentiated_as(differentiable, fast)(*map(jnp.asarray, captured))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def scan(step: Callable[[T, Any], tuple[T, Any]], first: T, xs: Any, length: int) -> tuple[T, Any]:
+    """`lax.scan`, run by `sequential`."""
+    step = jax.jit(step)
+    first = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), first)
+    row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), xs)
+    one = step.eval_shape(first, row)[1]
+    rows = jax.tree.map(lambda y: jax.ShapeDtypeStruct((length, *y.shape), y.dtype), one)
+
+    def body(index: Array, state: tuple[T, Any]) -> tuple[T, Any]:
+        where = {"index": index, "axis": 0, "allow_negative_indices": False}
+        take = functools.partial(lax.dynamic_index_in_dim, keepdims=False, **where)
+        carry, y = step(state[0], jax.tree.map(take, xs))
+        put = functools.partial(lax.dynamic_update_index_in_dim, **where)
+        return carry, jax.tree.map(put, state[1], y)
+
+    def in_whole_steps() -> tuple[T, Any]:
+        return lax.fori_loop(
+            0, length, as_one_step(body), (first, jax.tree.map(jnp.zeros_like, rows))
+        )
+
+    large = length > 0 and may_be_declined(first, xs, rows)
+    return sequential(lambda: lax.scan(step, first, xs, length), in_whole_steps if large else None)

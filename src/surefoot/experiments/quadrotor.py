@@ -49,7 +49,9 @@ class Tilting(sf.AbstractController):
 
     inner: sf.AbstractController
 
-    def init(self, model: sf.AbstractModel, x0: Array, dt: float, n: int) -> tuple[Any, Array, Array]:
+    def init(
+        self, model: sf.AbstractModel, x0: Array, dt: float, n: int
+    ) -> tuple[Any, Array, Array]:
         assert isinstance(model, sf.Mechanical)
         return self.inner.init(model, x0, dt, n), jnp.zeros(3), model.inertia(x0[:3])[0]
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from surefoot._inputs import RESOLUTION, check_size, exact_floats, floats, lost_resolution, whole
 from surefoot._trees import is_staging, is_traced, jit, replace, select
-from surefoot._xla import sequential
+from surefoot._xla import scan
 from surefoot.learners.data import Layout, Shape, training_data
 from surefoot.status import Status, keep_first
 
@@ -199,9 +199,7 @@ class AbstractOnlineLearner(AbstractLearner):
             memory = replace(self, memory=memory, _count=count)._absorb(x, y, wanted, None)
             return (memory, count + wanted), None
 
-        return sequential(
-            lambda: lax.scan(take, (self.memory, jnp.int32(0)), (xs, ys, where))[0][0]
-        )
+        return scan(take, (self.memory, jnp.int32(0)), (xs, ys, where), len(xs))[0][0]
 
     @property
     def endless(self) -> bool:

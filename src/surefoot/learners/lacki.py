@@ -11,19 +11,20 @@ from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._inputs import bound, interval, per_axis, setting, whole
 from surefoot._trees import as_pytree, replace
-from surefoot._xla import sequential
+from surefoot._xla import runs_in_lockstep, scan
 from surefoot.learners.base import AbstractOnlineLearner, Prediction
-from surefoot.learners.blocks import Blocks, block_size
+from surefoot.learners.blocks import Blocks, Path
 from surefoot.learners.distance import Distance, Norm
-from surefoot.learners.forgetting import Table
 from surefoot.learners.scores import Ceilings, Slopes, rounding
+from surefoot.learners.tables import Best, Flat, Latest
 from surefoot.status import Status, keep_first
 
 _LARGEST_TABLE = 20_000
 
 
 class _Memory(NamedTuple):
-    store: Blocks | Table
+    store: Any
+    """`Blocks`, or a table."""
     slope: Float[Array, " m"]
     """The greater of the prior constant and the steepest slope in the data."""
     largest: Float[Array, " m"]
@@ -35,7 +36,7 @@ class _Memory(NamedTuple):
 class _Envelope(NamedTuple):
     lower: Float[Array, " m"]
     upper: Float[Array, " m"]
-    home: Int[Array, ""]
+    home: Path
     x: Float[Array, " d"]
 
 
@@ -183,10 +184,9 @@ class LACKI(AbstractOnlineLearner):
             per_axis(self.half_width, outputs, "half_width", "output")
         for side in self.prior_bounds or ():
             per_axis(side, outputs, "prior_bounds", "output")
-        size = self.budget or self.window
-        store = (
-            Table.empty(inputs, outputs, size) if size else Blocks.empty(inputs, outputs, capacity)
-        )
+        whole_set = Flat if runs_in_lockstep() else Blocks
+        kind = Best if self.budget else Latest if self.window else whole_set
+        store = kind.empty(inputs, outputs, self.budget or self.window or capacity)
         return _Memory(store, self._floor(outputs), jnp.zeros(outputs), jnp.array(False))
 
     def _floor(self, outputs: int) -> Float[Array, " m"]:
@@ -195,39 +195,33 @@ class LACKI(AbstractOnlineLearner):
 
     def _grow(self, capacity: int) -> _Memory:
         store = self.memory.store
-        if isinstance(store, Table):
+        if self.endless:
             return self.memory
-        if block_size(capacity) <= 2 * store.size:
-            return self.memory._replace(store=store.padded(capacity))
+        if (padded := store.padded(capacity)) is not None:
+            return self.memory._replace(store=padded)
         larger = self._empty(store.inputs, len(self.memory.slope), capacity)
         return replace(self, memory=larger)._fit(*store.samples())
 
     def _stored(self) -> dict[str, Array]:
         store, slope, largest, clash = self.memory
-        xs, ys, held = store.samples()
-        stored = {
-            "xs": xs,
-            "ys": ys,
-            "held": held,
-            "slope": slope,
-            "largest": largest,
-            "clash": clash,
-        }
-        if isinstance(store, Table):
-            return {**stored, "notes": store.notes.T, "oldest": store.oldest}
-        assert self.layout is not None
-        order = jnp.argsort(~held, stable=True)[: self.layout.capacity]
-        return {**stored, "xs": xs[order], "ys": ys[order], "held": held[order]}
+        rows = dict(zip(("xs", "ys", "held"), store.samples(), strict=True))
+        if self.endless:
+            rows |= {"notes": store.notes.T} | ({"oldest": store.oldest} if self.window else {})
+        else:
+            assert self.layout is not None
+            order = jnp.argsort(~rows["held"], stable=True)[: self.layout.capacity]
+            rows = {name: part[order] for name, part in rows.items()}
+        return {**rows, "slope": slope, "largest": largest, "clash": clash}
 
     def _restored(self, stored: dict[str, Array]) -> _Memory:
         assert self.layout is not None
         xs, ys, held = stored["xs"], stored["ys"], stored["held"]
         empty = self._empty(self.layout.inputs, self.layout.outputs, self.layout.capacity)
-        if isinstance(store := empty.store, Table):
+        store = empty.store
+        if self.endless:
             data, filled = jnp.concatenate([xs, ys], 1).T, held.sum(dtype=jnp.int32)
-            store = replace(
-                store, data=data, notes=stored["notes"].T, filled=filled, oldest=stored["oldest"]
-            )
+            store = replace(store, data=data, filled=filled, notes=stored["notes"].T)
+            store = replace(store, oldest=stored["oldest"]) if self.window else store
         elif len(xs):
             store = replace(self, memory=empty)._fit(xs, ys, held).store
         return _Memory(store, stored["slope"], stored["largest"], stored["clash"])
@@ -267,7 +261,7 @@ class LACKI(AbstractOnlineLearner):
         return self._probe(x)[0]
 
     def _predict_many(self, xs: Array) -> Prediction:
-        return sequential(lambda: lax.map(self._predict, xs))
+        return scan(lambda _, x: (None, self._predict(x)), None, xs, len(xs))[1]
 
     def _update(self, x: Array, y: Array) -> _Memory:
         return self._absorb(x, y, jnp.array(True), None)

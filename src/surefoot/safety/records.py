@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from surefoot._trees import replace
-from surefoot._xla import sequential
+from surefoot._xla import scan
 from surefoot.learners.base import AbstractLearner, AbstractOnlineLearner
 from surefoot.learners.data import Layout, training_data
 
@@ -59,7 +59,7 @@ class Records(eqx.Module):
             learner = eqx.combine(arrays, fixed).update(row[0], row[1], where=row[2])
             return eqx.filter(learner, eqx.is_array), None
 
-        arrays = sequential(lambda: lax.scan(take, arrays, (xs, ys, where))[0])
+        arrays = scan(take, arrays, (xs, ys, where), len(xs))[0]
         return replace(self, learner=eqx.combine(arrays, fixed))
 
     def finish(self) -> AbstractLearner:

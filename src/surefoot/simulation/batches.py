@@ -25,6 +25,7 @@ _BATCH_SECONDS = 0.1
 """A batch on a CPU stops growing here, so that Ctrl-C is prompt and a kill loses little."""
 _BATCH_BYTES = 2**20
 _LARGEST_BATCH = 4096
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Results:
@@ -91,7 +92,7 @@ class Batch(NamedTuple):
                 np.zeros(len(devices), np.int32),
             )
             jitted = jax.jit(batch, keep_unused=True)
-            program.compiled[name] = jitted.lower(inputs, jobs, counts).compile()
+            program.compiled[name] = jitted.lower(inputs, jobs, counts).compile(_OPTIONS)
         usage = program.compiled[name].memory_analysis()
         needed = usage.temp_size_in_bytes + usage.output_size_in_bytes
         return cls(program.compiled[name], inputs, slots, len(devices), needed)

@@ -13,6 +13,7 @@ import numpy as np
 from jax.core import eval_jaxpr
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from surefoot._inputs import check_resolution
 from surefoot._trees import is_staging, is_traced
 from surefoot.simulation.fingerprint import digest, fingerprint, outline
 
@@ -66,6 +67,7 @@ class Study:
         if inspect.ismethod(trial):
             # Its object may have changed since the last study, so it counts as a new function.
             trial = functools.partial(trial)
+        args = jax.tree.map(_checked, args)
         numbers, rest = eqx.partition((trial, args, grid), (eqx.is_array, *[eqx.is_array_like] * 2))
         key, numbers = jax.tree.map(_off_mesh, (key, numbers))
         leaves, structure = jax.tree.flatten(rest)
@@ -128,6 +130,16 @@ def _off_mesh(leaf: Any) -> Any:
     if is_known and isinstance(leaf.sharding, jax.sharding.NamedSharding) and not is_staging():
         return jax.device_put(leaf, jax.local_devices()[0])
     return leaf
+
+
+def _checked(leaf: Any) -> Any:
+    """A table as an array, which float32 must be able to resolve."""
+    if isinstance(leaf, jax.Array) or not hasattr(leaf, "__array__"):
+        return leaf
+    array = np.asarray(leaf)
+    if array.dtype == np.float64 and array.ndim and array.size and np.isfinite(array).all():
+        check_resolution(array.reshape(len(array), -1), "args")
+    return array
 
 
 def _sizes(grid: Grid) -> tuple[int, ...]:

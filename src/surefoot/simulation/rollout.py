@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from surefoot._inputs import check_size, per_axis, random_key, setting
 from surefoot._linalg import norm
 from surefoot._trees import jit
-from surefoot._xla import sequential
+from surefoot._xla import scan
 from surefoot.controllers.base import AbstractController
 from surefoot.controllers.loop import ControlLoop, LoopState, as_reference
 from surefoot.controllers.references import AbstractReference, Target
@@ -252,7 +252,7 @@ def _rollout(
         totals=jnp.zeros(4),
         lost=jnp.zeros(4),
     )
-    end, trace = sequential(lambda: lax.scan(step, start, length=steps + 1))
+    end, trace = scan(step, start, None, steps + 1)
     check_size(trace, "The trace", "Choose less to `record`, or a shorter run.")
     control = eqx.combine(end.loop, fixed).control
     diverged = ~jnp.isfinite(end.x).all()

@@ -1,6 +1,7 @@
-"""A fixed number of LACKI's samples, and two ways to choose the one that leaves.
+"""LACKI's samples in one table, all of which every step reads.
 
-Every step sweeps the whole table, so its time and memory never change.
+That suits an accelerator, where a search that branches would stall every lane. It also suits a
+learner that forgets, whose time and memory then never change.
 """
 
 import math
@@ -17,58 +18,83 @@ from surefoot.learners.distance import Distance
 from surefoot.learners.scores import Ceilings, Score, Slopes, rows_of, scores_of
 
 
-class Table(eqx.Module):
+def _blank(rows: int, size: int) -> Float[Array, "rows slots"]:
+    return jnp.zeros((rows, LANES * math.ceil(size / LANES)))
+
+
+def _least(scores: list[Array], among: Array) -> list[Array]:
+    return [least(jnp.where(among, values, jnp.inf)) for values in scores]
+
+
+class AbstractTable(eqx.Module):
     """A column of `data` is a sample: its d inputs, then its m labels."""
 
     data: Float[Array, "d+m slots"]
-    notes: Float[Array, "k slots"]
-    """What the rule of forgetting keeps about each sample."""
     filled: Int[Array, ""]
-    oldest: Int[Array, ""]
     inputs: int = eqx.field(static=True)
-    size: int = eqx.field(static=True)
-
-    @classmethod
-    def empty(cls, inputs: int, outputs: int, size: int) -> Self:
-        slots = LANES * math.ceil(size / LANES)
-        data, notes = jnp.zeros((inputs + outputs, slots)), jnp.zeros((2 * outputs, slots))
-        return cls(data, notes, jnp.int32(0), jnp.int32(0), inputs, size)
 
     @property
     def slots(self) -> Int[Array, " slots"]:
         return jnp.arange(self.data.shape[1], dtype=jnp.int32)
 
+    @property
+    def held(self) -> Bool[Array, " slots"]:
+        return self.slots < self.filled
+
     def samples(self) -> tuple[Float[Array, "n d"], Float[Array, "n m"], Bool[Array, " n"]]:
         """Every slot's input and label, and which slots hold a sample."""
-        return self.data[: self.inputs].T, self.data[self.inputs :].T, self.slots < self.filled
+        return self.data[: self.inputs].T, self.data[self.inputs :].T, self.held
 
     def search(
         self, x: Array, distance: Distance, score: Score, start: list[Array], needed: Array
-    ) -> tuple[list[Array], Int[Array, ""]]:
+    ) -> tuple[list[Array], tuple[()]]:
         """The least of each score and its `start`, over all samples."""
-        found = self._least(scores_of(self.data, x, distance, score), self.slots < self.filled)
-        return [jnp.where(f < s, f, s) for f, s in zip(found, start, strict=True)], jnp.int32(0)
+        found = _least(scores_of(self.data, x, distance, score), self.held)
+        return [jnp.where(f < s, f, s) for f, s in zip(found, start, strict=True)], ()
 
-    def _least(self, scores: list[Array], among: Array) -> list[Array]:
-        return [least(jnp.where(among, values, jnp.inf)) for values in scores]
+
+class Flat(AbstractTable):
+    """Keeps every sample."""
+
+    @classmethod
+    def empty(cls, inputs: int, outputs: int, capacity: int) -> Self:
+        return cls(_blank(inputs + outputs, capacity + 1), jnp.int32(0), inputs)
+
+    def padded(self, capacity: int) -> Self:
+        more = max(0, _blank(0, capacity + 1).shape[1] - self.data.shape[1])
+        return replace(self, data=jnp.pad(self.data, ((0, 0), (0, more))))
+
+    def add(self, sample: Array, home: tuple[()], wanted: Array, distance: Distance) -> Self:
+        # An unwanted sample is written too, past the count, where nothing reads it.
+        data = lax.dynamic_update_index_in_dim(self.data, sample, self.filled, 1)
+        return replace(self, data=data, filled=self.filled + wanted)
+
+
+class Latest(AbstractTable):
+    """Keeps the latest `size` samples."""
+
+    notes: Float[Array, "m+1 slots"]
+    """Each sample's worst `Slopes` against newer ones, so a pair is forgotten with the older."""
+    oldest: Int[Array, ""]
+    size: int = eqx.field(static=True)
+
+    @classmethod
+    def empty(cls, inputs: int, outputs: int, size: int) -> Self:
+        data, notes = _blank(inputs + outputs, size), _blank(outputs + 1, size)
+        return cls(data, jnp.int32(0), inputs, notes, jnp.int32(0), size)
 
     def slide(
         self, x: Array, slopes: Slopes, clash: Array, wanted: Array, distance: Distance
     ) -> tuple[Self, Array, Array, Array]:
-        """Replace the oldest sample. Also gives the window's slope, largest label and clash.
-
-        A sample's notes are its worst scores against newer ones. So a pair is forgotten with the
-        older of the two, and the result is that of a fit on the window.
-        """
+        """Replace the oldest sample. Also gives the window's slope, largest label and clash."""
         m, here = len(slopes.y), wanted & (self.slots == self.oldest)
         scores = jnp.stack(scores_of(self.data, x, distance, slopes))
-        worse = wanted & (self.slots < self.filled) & (scores < self.notes[: m + 1])
-        own = jnp.append(jnp.zeros(m), -clash.astype(x.dtype))
-        notes = jnp.where(here, own[:, None], jnp.where(worse, scores, self.notes[: m + 1]))
+        notes = jnp.where(wanted & self.held & (scores < self.notes), scores, self.notes)
+        notes = jnp.where(here, jnp.append(jnp.zeros(m), -clash.astype(x.dtype))[:, None], notes)
         table = replace(
             self,
             data=jnp.where(here, jnp.concatenate([x, slopes.y])[:, None], self.data),
-            notes=jnp.concatenate([notes, self.notes[m + 1 :]]),
+            notes=notes,
             filled=jnp.minimum(self.filled + wanted, self.size),
             oldest=(self.oldest + wanted) % self.size,
         )
@@ -77,14 +103,26 @@ class Table(eqx.Module):
         largest = -jnp.stack([least(-jnp.abs(row)) for row in rows_of(labels)])
         return table, worst[:m], largest, worst[m] > 0
 
-    def offer(self, x: Array, y: Array, wanted: Array, distance: Distance, constant: Array) -> Self:
-        """Keep the sample if there is room, or if it tightens the bounds more than another does.
 
-        A sample's notes are how far the others' bounds lie from it, above and below. They are
-        lowered as samples arrive, so can only be too low, and the weakest is checked again.
-        """
+class Best(AbstractTable):
+    """Keeps the `size` samples that tighten the bounds most."""
+
+    notes: Float[Array, "2*m slots"]
+    """How far the others' bounds lie from each sample, above and below.
+
+    These are lowered as samples arrive, so can only be too low, and the weakest is checked again.
+    """
+    size: int = eqx.field(static=True)
+
+    @classmethod
+    def empty(cls, inputs: int, outputs: int, size: int) -> Self:
+        data, notes = _blank(inputs + outputs, size), _blank(2 * outputs, size)
+        return cls(data, jnp.int32(0), inputs, notes, size)
+
+    def offer(self, x: Array, y: Array, wanted: Array, distance: Distance, constant: Array) -> Self:
+        """Keep the sample if there is room, or if it is worth more than the weakest."""
         frozen, at, label, constant = lax.stop_gradient((self, x, y, constant))
-        held, ceilings, d = self.slots < self.filled, Ceilings(constant), self.inputs
+        held, ceilings, d = self.held, Ceilings(constant), self.inputs
         # Over L, the gaps of every output are distances, whatever its units.
         unit = jnp.tile(1 / jnp.where(constant > 0, constant, 1), 2)
 
@@ -92,7 +130,7 @@ class Table(eqx.Module):
             return sum(jnp.maximum(gaps[k], 0) * unit[k] for k in range(len(unit)))  # pyright: ignore
 
         def gaps(scores: list[Array], label: Array, among: Array) -> Array:
-            return jnp.stack(self._least(scores, among)) - jnp.concatenate([label, -label])
+            return jnp.stack(_least(scores, among)) - jnp.concatenate([label, -label])
 
         worths = jnp.where(held, worth(frozen.notes), jnp.inf)
         worths = lax.optimization_barrier(worths)
