@@ -66,3 +66,14 @@ def test_labels_and_targets_can_come_from_outside():
     assert controller.element.predict([0.0, 0.0]).upper == np.inf
     with pytest.raises(ValueError, match="sensors="):
         robot.step([0, 0], target=[0, 0, 0])
+
+
+def test_an_input_that_is_not_finite_is_never_sent():
+    model = sf.ControlAffine(lambda x: -jnp.sqrt(x[0]))
+    controller = sf.MRAC(observer=sf.Observer())
+    robot = sf.deploy(model, controller, 1.0, [1, 0], dt=0.01, steps=9, sensors=sf.Sensors(0.02))
+    good = robot.step([1, 0])
+    assert robot.step([-9, 0]) == good
+    assert np.isnan(robot.last.asked)
+    assert [robot.step([1, 0]) for _ in range(6)][-1] == robot.last.asked
+    assert robot.status is sf.Status.NOT_FINITE

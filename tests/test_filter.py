@@ -75,6 +75,34 @@ def test_guaranteed_bounds_keep_every_trial_safe_and_interfere_less_with_time():
     assert interfering[:, -1].mean() < interfering[:, 0].mean()
 
 
+def test_delays_do_not_fool_it_but_a_false_model_is_reported():
+    def run(force):
+        sensors = sf.Sensors(0.1, delay=0.03, input_delay=0.02)
+        plant = sf.Plant(MODEL, lambda t, x, u: force, sensors=sensors)
+        safe = sf.SafetyFilter(
+            sf.MRAC(k1=25.0, k2=10.0), lambda x: 1 - x[0], None, degree=2, rate=5
+        )
+        result = sf.rollout(
+            plant,
+            safe,
+            lambda t: 2 + jnp.sin(6 * t),
+            [0, 0],
+            dt=0.01,
+            duration=2.0,
+            solver=diffrax.Heun(),
+        )
+        return (
+            1 - result.trace.x[2:, 0].max(),
+            result.trace.report.barrier[:-2].min(),
+            result.status,
+        )
+
+    clearance, believed, status = jax.vmap(run)(jnp.array([0.0, 3.0]))
+    assert 0 < float(clearance[0]) == pytest.approx(float(believed[0]), abs=1e-4)
+    assert clearance[1] < 0
+    assert status.tolist() == [sf.Status.OK, sf.Status.CONTRADICTED]
+
+
 @pytest.mark.parametrize(
     ("force", "x0", "learner", "degree", "status"),
     [

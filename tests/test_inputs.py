@@ -17,6 +17,15 @@ def fly(x0=(0, 1), learner=None, reference=0.0, **options):
     return sf.rollout(sf.Plant(sf.ControlAffine()), sf.MRAC(learner), reference, x0, **options)
 
 
+def push(model):
+    return jax.eval_shape(lambda x: model.acceleration(x, x[:2], x[:2]), np.ones(4))
+
+
+def from_log(t, angles):
+    states = np.c_[angles, np.ones(40)]
+    return sf.labels_from_log(sf.ControlAffine(), t, states, 0 * XS, label_period=0.1)
+
+
 def test_columns_go_by_their_names():
     table = pd.DataFrame({"a": XS, "b": 100 * XS**2})
     model = sf.LinearModel().fit(table, 2 * XS)
@@ -40,6 +49,12 @@ def test_a_study_takes_pandas_as_its_args():
     ("call", "message"),
     [
         (lambda: fly([]), "empty"),
+        (lambda: sf.Mechanical(1, actuation=[1, 0]), "no actuator"),
+        (lambda: push(sf.Mechanical(1, coriolis=lambda q, v: v**2)), "not the vector"),
+        (lambda: push(sf.Mechanical.from_lagrangian(lambda q, v: (v**4).sum())), "second degree"),
+        (lambda: from_log(XS + (XS > 0.5), XS), "gap of"),
+        (lambda: from_log(1000 * XS, XS), "in seconds"),
+        (lambda: from_log(XS, (XS + 6) % (2 * np.pi)), "unwrap"),
         (lambda: fly(reference=np.sin), "jax.numpy"),
         (lambda: fly(dt=1e-3, duration=2e6), "limit is 8"),
         (lambda: fly(learner=sf.LACKI(0), dt=1e-3, duration=2e6, record=None), "budget"),

@@ -115,6 +115,7 @@ def test_a_full_learner_says_so_and_keeps_what_it_has(learner):
     assert_agree(full, learner.fit(XS[:4], YS[:4]))
     with pytest.raises(ValueError, match="full"):
         full.update(XS[0], YS[0])
+    assert full.reserve(1).status == sf.Status.OK
     assert full.release().update(XS[0], YS[0]).count == 5
 
 

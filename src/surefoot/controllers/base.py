@@ -38,6 +38,8 @@ class Observation(NamedTuple):
     """The input that has been held since the previous sample, after any limit or filter."""
     window: Window | None = None
     """Where the label belongs. None means the previous sample."""
+    pending: Any = None
+    """With delays: the state as measured, and the inputs that act on it before the next does."""
 
     def required_target(self) -> Target:
         if self.target is None:

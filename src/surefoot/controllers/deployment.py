@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ from surefoot._files import atomic
 from surefoot._inputs import float_dtype, setting, whole
 from surefoot._xla import sequential
 from surefoot.controllers.base import AbstractController
-from surefoot.controllers.loop import ControlLoop, as_reference
+from surefoot.controllers.loop import Command, ControlLoop, LoopState, as_reference
 from surefoot.controllers.references import Target
 from surefoot.plants.models import AbstractModel, AbstractSecondOrderModel, check_model
 from surefoot.plants.sensors import Sensors
@@ -58,6 +58,13 @@ def deploy(
     return Deployment(loop, x0, whole(steps, "steps", at_least=1), live_target)
 
 
+class _Last(NamedTuple):
+    asked: Float[Array, " input"]
+    """The input before the limits."""
+    prediction: Float[Array, " m"]
+    report: PyTree
+
+
 class _Packing:
     """A pytree as few arrays as can be updated in place, since a call pays for each of them."""
 
@@ -68,13 +75,13 @@ class _Packing:
         self.small = {
             place: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
             for place, leaf in enumerate(leaves)
-            if leaf.size <= 4096 and leaf.dtype in (float_dtype(), np.int32, bool)
+            if leaf.size <= 16_384 and leaf.dtype in (float_dtype(), np.int32, bool)
         }
 
     def pack(self, tree: PyTree) -> list[Array]:
         leaves = jax.tree.leaves(eqx.filter(tree, eqx.is_array))
         words = [
-            leaves[place].astype(like.dtype).view(self.word)
+            jnp.asarray(leaves[place], like.dtype).view(self.word)
             if like.dtype == float_dtype()
             else leaves[place].astype(self.word)
             for place, like in self.small.items()
@@ -102,17 +109,28 @@ class Deployment:
         positions = size // 2 if isinstance(model, AbstractSecondOrderModel) else size
         labels = 0 if loop.lags else model.residual_size(x0)
         edges = np.cumsum([size, labels, 3 * positions * live_target]).tolist()
-        self._loop, self._packing = loop, _Packing(state)
+        self._loop = loop
         self._reading = np.zeros(edges[-1], float_dtype())
         self._x, self._label, self._target = np.split(self._reading, edges[:-1])
         self._started = False
 
-        def step(arrays: list[Array], reading: Array) -> tuple[list[Array], Array]:
+        def decide(state: LoopState, reading: Array) -> tuple[LoopState, Command]:
             x, label, target = jnp.split(reading, edges[:-1])
             aim = Target(*target.reshape(3, -1)) if live_target else None
-            state, command = loop.step(self._packing.unpack(arrays), x, label, target=aim)
-            return self._packing.pack(state), command.u
+            return loop.step(state, x, label, target=aim)
 
+        def step(arrays: list[Array], reading: Array) -> tuple[list[Array], Array]:
+            before, _, faulty = self._packing.unpack(arrays)
+            state, command = decide(before, reading)
+            finite = jnp.isfinite(command.asked).all()
+            u = jnp.where(finite, command.u, before.u)
+            last = _Last(command.asked, command.prediction, command.report)
+            return self._packing.pack((state._replace(u=u), last, faulty | ~finite)), u
+
+        shapes = eqx.filter_eval_shape(decide, state, jnp.asarray(self._reading))[1]
+        last = jax.tree.map(jnp.zeros_like, _Last(shapes.asked, shapes.prediction, shapes.report))
+        state = state, last, jnp.array(False)
+        self._packing = _Packing(state)
         self._jitted = jax.jit(lambda *args: sequential(lambda: step(*args)), donate_argnums=0)
         # The copies keep the user's own learner from being overwritten.
         self._arrays = [jnp.array(array) for array in self._packing.pack(state)]
@@ -134,17 +152,29 @@ class Deployment:
             _fill(self._target, target, "target")
         self._arrays, u = self._step(self._arrays, self._reading)
         self._started = True
+        while not u.is_ready():  # Waking from a wait would take longer than the step.
+            pass
         return np.asarray(u)
 
     @property
     def learner(self) -> Any:
         """A copy of the adaptive element as it stands."""
-        return self._loop.controller.learner(self._control())
+        return self._loop.controller.learner(self._unpacked()[0].control)
 
     @property
     def status(self) -> Status:
-        """The first thing that went wrong. No step raises for it, since a robot needs an input."""
-        return Status(int(self._loop.controller.status(self._control())))
+        """What has gone wrong. No step raises for it, since a robot needs an input."""
+        state, _, faulty = self._unpacked()
+        return (
+            Status.NOT_FINITE
+            if faulty
+            else Status(int(self._loop.controller.status(state.control)))
+        )
+
+    @property
+    def last(self) -> _Last:
+        """The latest step's input as it was `asked` for, its `prediction`, and its `report`."""
+        return self._unpacked()[1]
 
     def export(self, path: str | PathLike[str], *, platforms: Sequence[str] | None = None) -> None:
         """Write the step and its present state to a file that needs only JAX and NumPy to run."""
@@ -153,8 +183,8 @@ class Deployment:
         with atomic(Path(path)) as file:
             np.savez_compressed(file, *self._arrays, program=program, version=1)
 
-    def _control(self) -> PyTree:
-        return self._packing.unpack([jnp.array(array) for array in self._arrays]).control
+    def _unpacked(self) -> tuple[LoopState, _Last, Array]:
+        return self._packing.unpack([jnp.array(array) for array in self._arrays])
 
 
 _OFF = {"label": "has `sensors`, and makes its own", "target": "was made without `live_target`"}

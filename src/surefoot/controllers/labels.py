@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from surefoot._inputs import check_resolution, exact_floats, floats, setting
 from surefoot._trees import jit, replace
 from surefoot.controllers.base import Window
-from surefoot.plants.models import AbstractModel, check_model
+from surefoot.plants.models import AbstractModel, AbstractSecondOrderModel, check_model
 from surefoot.plants.sensors import Lags, queue, shift
 
 
@@ -44,6 +44,10 @@ class Labeller(eqx.Module):
         issued = queue(jnp.concatenate([model.saturate(u), d]), late + lags.input_delay)
         sums, due = (0 * x0, u, 0 * x0, d), jnp.int32(late + lags.label_period + 1)
         return cls(queue(x0, lags.label_delay + 1), issued, sums, due, lags)
+
+    def pending(self, inputs: int) -> Float[Array, "lag input"]:
+        """The inputs that were issued, and have not yet acted on the latest state."""
+        return self.issued[self.lags.label_delay :, :inputs]
 
     def step(
         self, model: AbstractModel, x: Array, held: Array, prediction: Array, dt: float
@@ -106,7 +110,8 @@ def labels_from_log(model: AbstractModel, t: Any, x: Any, u: Any, *, label_perio
     if t.shape != (len(x),) or (np.diff(t) <= 0).any():
         raise ValueError("`t` must be a positive period, or a rising time for each row of `x`.")
     period = float(setting(label_period, "label_period", above=0))
-    length = max(1, round(period / float(np.median(np.diff(t)))))
+    length = round(period / float(np.median(np.diff(t))))
+    _check_rows(model, t, x, period, length)
     if (used := (len(x) - 1) // length * length) == 0:
         raise ValueError(f"The log lasts {t[-1] - t[0]:.6g} s, which is less than `label_period`.")
     narrow = floats(x, "x")
@@ -115,6 +120,29 @@ def labels_from_log(model: AbstractModel, t: Any, x: Any, u: Any, *, label_perio
     windows = (part[:used].reshape(-1, length, *part.shape[1:]) for part in rows)
     edges = t[: used + 1 : length]
     return Labels((edges[:-1] + edges[1:]) / 2, *_windows(model, *windows))
+
+
+def _check_rows(
+    model: AbstractModel, t: np.ndarray, x: np.ndarray, period: float, length: int
+) -> None:
+    steps = np.diff(t)
+    if length == 0:
+        raise ValueError(
+            f"The rows are {np.median(steps):.6g} s apart, which is more than `label_period`. "
+            "Give both in seconds."
+        )
+    if steps.max() > max(period, 3 * np.median(steps)):
+        raise ValueError(
+            f"The log has a gap of {steps.max():.6g} s after row {steps.argmax()}. Make labels "
+            "from each side of it separately."
+        )
+    if isinstance(model, AbstractSecondOrderModel):
+        n = model.residual_size(jnp.zeros(x.shape[1]))
+        jumps = np.abs(np.diff(x[:, :n], axis=0) - steps[:, None] * x[1:, n:])
+        wraps = np.isclose(jumps, 2 * np.pi, 0.02) | np.isclose(jumps, 360, 0.02)
+        if (wraps := wraps & (jumps > 50 * np.median(jumps, 0))).any():
+            row, column = np.argwhere(wraps)[0]
+            raise ValueError(f"Column {column} of `x` wraps after row {row}. Use `numpy.unwrap`.")
 
 
 @jit

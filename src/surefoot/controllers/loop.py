@@ -91,6 +91,7 @@ class ControlLoop(eqx.Module):
             aim, target = self.reference.step(aim, t, self.dt)
         if labeller is not None:
             labeller, label, labelled, window = labeller.step(self.model, x, held, learned, self.dt)
+        pending = None if labeller is None else (x, labeller.pending(len(held)))
         if motion is not None and target is not None:
             # The plant is taken to have moved as the reference did, since it was measured.
             now = jnp.concatenate([target.position, target.velocity])[: len(x)]
@@ -99,7 +100,7 @@ class ControlLoop(eqx.Module):
         assert label is not None
         labelled &= learning
         control, action = self.controller.step(
-            control, Observation(t, x, target, label, labelled, held, window)
+            control, Observation(t, x, target, label, labelled, held, window, pending)
         )
         asked = jnp.atleast_1d(jnp.asarray(action.u, x.dtype))
         if asked.shape != held.shape:

@@ -41,6 +41,6 @@ class Observer(eqx.Module):
     ) -> Float[Array, "2 m"]:
         """The value and slope `dt` later, given a miss that is `age` old and comes every `span`."""
         value, slope = trend[0] + dt * trend[1], trend[1]
-        surprise = jnp.where(labelled, miss - (value - age * slope), 0)
+        surprise = jnp.where(labelled & jnp.isfinite(miss), miss - (value - age * slope), 0)
         turn = self.beta * surprise / span
         return jnp.stack([value + self.alpha * surprise + age * turn, slope + turn])

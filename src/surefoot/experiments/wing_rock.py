@@ -96,7 +96,7 @@ CONTROLLERS: dict[str, Callable[[Conditions, float], sf.MRAC]] = {
     "hold": lambda c, _: sf.MRAC(sf.LastLabel()),
     "ideal": lambda c, _: sf.MRAC(sf.KnownFunction(functools.partial(wing_rock, c.scale))),
     "rbf-fair": lambda c, _: sf.MRAC(sf.RBFNetwork(_grid((-4, 8), (-12, 8)), [2.0, 3.3])),
-    "alpha-beta": lambda c, _: sf.MRAC(observer=sf.Observer(1.0, 1.0)),
+    "alpha-beta": lambda c, _: sf.MRAC(observer=sf.Observer(0.4, 2.8)),
     "lacki+observer": lambda c, noise: sf.MRAC(sf.LACKI(noise), observer=sf.Observer()),
     "gp+observer": lambda c, noise: sf.MRAC(_gp(c, noise), observer=sf.Observer()),
 }

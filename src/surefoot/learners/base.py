@@ -237,7 +237,9 @@ class AbstractOnlineLearner(AbstractLearner):
             raise ValueError(f"A learner holds at most {_MOST:,} samples. Give it a `budget`.")
         roomy = dataclasses.replace(layout, capacity=capacity, room=n)
         learner = _resize(self, roomy)
-        return replace(learner, _limit=None if self.endless else learner.count + n)
+        status = jnp.where(learner._status == Status.FULL, int(Status.OK), learner._status)
+        limit = None if self.endless else learner.count + n
+        return replace(learner, _limit=limit, _status=status if n else learner._status)
 
     def release(self) -> Self:
         """Undo `reserve`: the learner grows as it needs to again."""

@@ -94,7 +94,7 @@ class Blocks(eqx.Module):
         return cls(tuple(levels), (jnp.int32(1),) * (len(levels) - 1), inputs)
 
     def padded(self, capacity: int) -> Self | None:
-        """The same blocks with room for `capacity` samples, unless that takes a new shape of tree."""
+        """The same blocks with room for `capacity` samples, unless the tree must change shape."""
         shapes = _shapes(self.inputs, self.levels[-1].shape[1] - self.inputs, capacity)
         if len(shapes) != len(self.levels) or shapes[-1][2] != self.levels[-1].shape[2]:
             return None

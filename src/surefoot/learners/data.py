@@ -131,8 +131,8 @@ def _check_slopes(xs: np.ndarray, ys: np.ndarray) -> None:
     orders = np.log10(rise[rise > 0, None]) - np.log10(run[run > 0])
     if (np.abs(orders) > np.log10(np.finfo(xs.dtype).max) - 6).any():
         raise ValueError(
-            f"The scales of `xs` and `ys` differ by {np.abs(orders).max():.0f} orders of magnitude, "
-            f"so {xs.dtype} cannot hold their slopes. Rescale one of them."
+            f"The scales of `xs` and `ys` differ by {np.abs(orders).max():.0f} orders of "
+            f"magnitude, so {xs.dtype} cannot hold their slopes. Rescale one of them."
         )
 
 

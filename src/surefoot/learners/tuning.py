@@ -26,7 +26,15 @@ _MOST_PAIRED = 10_000
 
 
 def tune_lacki(
-    xs: Any, ys: Any, *, key: Any, coverage: float = 0.95, gap: int = 0, where: Any = None
+    xs: Any,
+    ys: Any,
+    *,
+    key: Any,
+    coverage: float = 0.95,
+    gap: int = 0,
+    where: Any = None,
+    budget: int | None = None,
+    window: int | None = None,
 ) -> LACKI:
     """A fitted LACKI whose weights, norm, constants and noise bound all come from the data.
 
@@ -39,6 +47,7 @@ def tune_lacki(
         key: chooses the held-out rows, and the order of the search.
         coverage: the share of new labels that each output's bounds should hold.
         gap: for a recorded run. A row is predicted without those up to this many before or after.
+        budget, window: as for `LACKI`. The calibration is for the whole set.
     """
     if is_traced((xs, ys, key, coverage, where)) or is_staging():
         raise ValueError(
@@ -90,6 +99,8 @@ def tune_lacki(
         norm=norm,
         weights=weights / (top or 1),
         half_width=like_a_label(width * scale + rounding),
+        budget=budget,
+        window=window,
     ).fit(xs, ys, where=where)
 
 

@@ -6,12 +6,19 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from surefoot._inputs import interval, positive_definite
 from surefoot._linalg import dense, matrix, solve, times, vector
-from surefoot._trees import as_pytree
-from surefoot.plants.models import AbstractSecondOrderModel, function_or_constant, value_of, within
+from surefoot._trees import as_pytree, is_traced
+from surefoot.plants.models import (
+    AbstractSecondOrderModel,
+    function_or_constant,
+    input_gain,
+    value_of,
+    within,
+)
 
 
 class Mechanical(AbstractSecondOrderModel):
@@ -45,7 +52,7 @@ class Mechanical(AbstractSecondOrderModel):
         self.mass = as_pytree(mass, "mass") if callable(mass) else positive_definite(mass, "mass")
         self.gravity = function_or_constant(gravity, "gravity", ndim=1)
         self.coriolis = None if coriolis is None else as_pytree(coriolis, "coriolis")
-        self.actuation = function_or_constant(actuation, "actuation", ndim=2)
+        self.actuation = input_gain(actuation, "actuation")
         self.input_limits = None if input_limits is None else interval(input_limits, "input_limits")
 
     @classmethod
@@ -80,7 +87,13 @@ class Mechanical(AbstractSecondOrderModel):
         q, v = x[:n], x[n:]
         force = vector(value_of(self.gravity, q), n, "gravity")
         if self.coriolis is not None:
-            return force + times(matrix(self.coriolis(q, v), n, "coriolis"), velocity)
+            coriolis = jnp.asarray(self.coriolis(q, v))
+            if n > 1 and coriolis.ndim == 1:
+                raise ValueError(
+                    f"`coriolis` must give the ({n}, {n}) matrix C, and not the vector C q̇. Leave "
+                    "it out, and it follows from the mass."
+                )
+            return force + times(matrix(coriolis, n, "coriolis"), velocity)
         if not callable(self.mass):
             return force
         coriolis = _christoffel(lambda q: dense(self.inertia(q)), q, v)
@@ -105,6 +118,7 @@ def _mass(lagrangian: Callable[..., Any], q: Array) -> Array:
 
 
 def _gravity(lagrangian: Callable[..., Any], q: Array) -> Array:
+    _check_degree(lagrangian, len(q))
     return -jax.jacfwd(_energy, 1)(lagrangian, q, jnp.zeros_like(q))
 
 
@@ -120,6 +134,20 @@ def _energy(lagrangian: Callable[..., Any], q: Array, v: Array) -> Array:
 
 def _momentum(lagrangian: Callable[..., Any], q: Array, v: Array) -> Array:
     return jax.jacfwd(_energy, 2)(lagrangian, q, v)
+
+
+def _check_degree(lagrangian: Callable[..., Any], n: int) -> None:
+    """A quadratic's third difference is 0. One that holds traced numbers cannot be checked."""
+    if is_traced(lagrangian):
+        return
+    with jax.ensure_compile_time_eval():
+        place = jnp.asarray(np.linspace(0.6, 0.9, n))
+        energies = [_energy(lagrangian, place, k * place) for k in (-1.0, 0.0, 1.0, 2.0)]
+    if not is_traced(energies) and abs(np.diff(energies, 3)[0]) > 1e-4 * np.abs(energies).max():
+        raise ValueError(
+            "The Lagrangian must be of second degree in the velocities. For other dynamics, use "
+            "`ControlAffine`."
+        )
 
 
 def _christoffel(mass: Callable[[Array], Array], q: Array, v: Array) -> Float[Array, "n n"]:

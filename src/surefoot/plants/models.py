@@ -8,11 +8,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from surefoot._inputs import interval, setting
 from surefoot._linalg import matrix, solve, times, vector
-from surefoot._trees import as_pytree
+from surefoot._trees import as_pytree, is_traced
 
 
 class AbstractModel(eqx.Module):
@@ -97,7 +98,7 @@ class ControlAffine(AbstractSecondOrderModel):
     ) -> None:
         self.input_limits = None if input_limits is None else interval(input_limits, "input_limits")
         self.drift = function_or_constant(drift, "drift", ndim=1)
-        self.gain = function_or_constant(gain, "gain", ndim=2)
+        self.gain = input_gain(gain, "gain")
 
     def acceleration(self, x: Array, u: Array, d: Array) -> Array:
         drift, gain = self._terms(x)
@@ -141,6 +142,16 @@ def within(limits: tuple[Array, Array] | None, u: Array) -> Array:
 
 def function_or_constant(term: Any, name: str, *, ndim: int) -> Callable[..., Any] | Array:
     return as_pytree(term, name) if callable(term) else setting(term, name, ndim=ndim)
+
+
+def input_gain(term: Any, name: str) -> Callable[..., Any] | Array:
+    gain = function_or_constant(term, name, ndim=2)
+    if not callable(term) and not is_traced(term) and np.ndim(term) < 2 and not np.all(term):
+        raise ValueError(
+            f"`{name}` has an input that does nothing. Where a joint has no actuator, give a "
+            "matrix with a column for each actuator, such as [[1], [0]]."
+        )
+    return gain
 
 
 def value_of(term: Callable[..., Any] | Array, *args: Array) -> Any:

@@ -1,5 +1,6 @@
 """A control barrier function that allows for all that a learner is unsure of."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +72,7 @@ class SafetyFilter(AbstractController):
         self,
         controller: AbstractController,
         barrier: Callable[[Array], Any],
-        learner: AbstractLearner | None = None,
+        learner: AbstractLearner | None,
         *,
         degree: int | Sequence[int],
         rate: Any,
@@ -104,47 +105,35 @@ class SafetyFilter(AbstractController):
         )
 
     def step(self, state: _State, observation: Observation) -> tuple[_State, Action]:
-        model, x, dt = state.model, observation.x, state.estimator.dt
+        model, x = state.model, _on_arrival(state, observation)
         inner, action = self.controller.step(state.inner, observation)
-        estimator, bounds = state.estimator.step(observation)
+        estimator, bounds = state.estimator.step(observation._replace(x=x))
         known = jnp.isfinite(bounds.upper - bounds.lower)
         lower, upper = (
             jnp.where(known, side, bounds.mean) for side in (bounds.lower, bounds.upper)
         )
         d, doubt = (lower + upper) / 2, jnp.abs(upper - lower) / 2 + self.disturbance
 
-        def condition(x: Array, u: Array, d: Array) -> Array:
-            psi, rise = jax.jvp(lambda x: self._psi(model, x), (x,), (model.vector_field(x, u, d),))
-            return rise + self._each("rate", x) * psi - self._each("margin", x)
-
         wanted = jnp.atleast_1d(action.u)
         limits = [model.saturate(jnp.full(len(wanted), side)) for side in (-jnp.inf, jnp.inf)]
+        condition = functools.partial(self._condition, model)
         a, by_residual = jax.jacfwd(condition, (1, 2))(x, 0 * wanted, d)
         b = _spread(by_residual, doubt) - condition(x, 0 * wanted, d)
         u, _ = project(wanted, a, b, *limits)
-
-        # The input is held, so allow for what a period does to the condition and to the bounds.
-        field, push = model.vector_field(x, u, d), jax.jacfwd(model.vector_field, 2)(x, u, d)
-        by_state, unsure = jax.jacfwd(condition)(x, u, d), _spread(push, doubt)
-        b += dt * jnp.maximum(_spread(by_state, unsure) - (by_state * field).sum(1), 0)
-        learner = estimator.element
-        if isinstance(learner, AbstractLearner) and learner.layout is not None:
-            more = learner.variation(dt * (jnp.abs(field) + unsure))
-            b += 0 if more is None else _spread(by_residual, jnp.where(jnp.isfinite(more), more, 0))
-        u, feasible = project(wanted, a, b, *limits)
-
-        if learner is not None:
+        drift, widening = self._while_held(model, estimator, x, u, d, doubt)
+        u, feasible = project(wanted, a, b + drift + _spread(by_residual, widening), *limits)
+        if self.element is not None:
             feasible &= (known | (by_residual == 0)).all()
-        early = jax.jacfwd(lambda u, d: self._psi(model, x, u, d), (0, 1))(u, d)
-        wrong_degree = (early[0] != 0).any() | (early[1] != 0).any()
-        status = keep_first(state.status, wrong_degree, Status.CONTRADICTED)
-        status = keep_first(status, ~feasible, Status.NO_SAFE_CHOICE)
+
+        status = keep_first(state.status, ~feasible, Status.NO_SAFE_CHOICE)
+        status = keep_first(status, self._refuted(model, x, u, d), Status.CONTRADICTED)
         change = norm(u - model.saturate(wanted))
         report = FilterReport(self._heights(x).min(), change, feasible, action.report)
         return _State(model, inner, estimator, status), action._replace(u=u, report=report)
 
     def status(self, state: _State) -> Int[Array, ""]:
-        status = keep_first(state.estimator.status, True, state.status)
+        """The filter's own failure comes before any of a learner's."""
+        status = keep_first(state.status, True, state.estimator.status)
         return keep_first(status, True, self.controller.status(state.inner))
 
     def learner(self, state: _State) -> Any:
@@ -152,6 +141,28 @@ class SafetyFilter(AbstractController):
         if self.element is None:
             return self.controller.learner(state.inner)
         return state.estimator.finish()
+
+    def _condition(self, model: AbstractModel, x: Array, u: Array, d: Array) -> Array:
+        psi, rise = jax.jvp(lambda x: self._psi(model, x), (x,), (model.vector_field(x, u, d),))
+        return rise + self._each("rate", x) * psi - self._each("margin", x)
+
+    def _while_held(
+        self, model: AbstractModel, estimator: Estimator, x: Array, u: Array, d: Array, doubt: Array
+    ) -> tuple[Float[Array, " k"], Float[Array, " m"]]:
+        """To first order, the most that a period can lower the condition, and move the bounds."""
+        field, learner, dt = model.vector_field(x, u, d), estimator.element, estimator.dt
+        unsure = _spread(jax.jacfwd(model.vector_field, 2)(x, u, d), doubt)
+        by_state = jax.jacfwd(functools.partial(self._condition, model))(x, u, d)
+        drift = dt * jnp.maximum(_spread(by_state, unsure) - (by_state * field).sum(1), 0)
+        shaped = isinstance(learner, AbstractLearner) and learner.layout is not None
+        more = learner.variation(dt * (jnp.abs(field) + unsure)) if shaped else None  # pyright: ignore
+        return drift, 0 * d if more is None else jnp.where(jnp.isfinite(more), more, 0)
+
+    def _refuted(self, model: AbstractModel, x: Array, u: Array, d: Array) -> Bool[Array, ""]:
+        """Whether a barrier has been crossed, or is of lower degree than was said."""
+        rounding = 8 * jnp.finfo(x.dtype).eps * _spread(jax.jacfwd(self._heights)(x), jnp.abs(x))
+        by_input, by_residual = jax.jacfwd(lambda u, d: self._psi(model, x, u, d), (0, 1))(u, d)
+        return (self._heights(x) < -rounding).any() | by_input.any() | by_residual.any()
 
     def _heights(self, x: Array) -> Float[Array, " k"]:
         return jnp.asarray(self.barrier(x), x.dtype).reshape(-1)
@@ -166,6 +177,19 @@ class SafetyFilter(AbstractController):
         return jnp.where(
             self._each("degree", x) == 2, rise + self._each("rate", x) * height, height
         )
+
+
+def _on_arrival(state: _State, observation: Observation) -> Float[Array, " state"]:
+    """The state that the next input will meet. The reference is no guide: a filter overrules it."""
+    if observation.pending is None:
+        return observation.x
+    dt, d = state.estimator.dt, state.estimator.mean
+
+    def period(x: Array, u: Array) -> tuple[Array, None]:
+        middle = x + dt / 2 * state.model.vector_field(x, u, d)
+        return x + dt * state.model.vector_field(middle, u, d), None
+
+    return jax.lax.scan(period, *observation.pending)[0]
 
 
 def _spread(slopes: Float[Array, "k m"], doubt: Float[Array, " m"]) -> Float[Array, " k"]:
