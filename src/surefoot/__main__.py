@@ -2,6 +2,6 @@
 
 import sys
 
-from surefoot.cli import main
+from surefoot.cli import launch
 
-sys.exit(main())
+sys.exit(launch())

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Sequence
 
+import jax
+import platformdirs
 import typer
 
 from surefoot.cli.exploration import command
@@ -24,6 +26,16 @@ app.command("landing", help="Learn to land a drone as fast as is safe, under gro
 app.command("pendulum", help="Learn to swing a pendulum as widely as is safe, in wind.")(
     command("pendulum", pendulum.task, "amplitude")
 )
+
+
+def launch() -> int:
+    """The command as a process of its own, which may therefore change JAX's settings."""
+    if jax.config.jax_compilation_cache_dir is None:  # pyright: ignore
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("surefoot"))
+        jax.config.update("jax_compilation_cache_max_size", 2**28)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

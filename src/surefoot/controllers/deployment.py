@@ -152,8 +152,9 @@ class Deployment:
             _fill(self._target, target, "target")
         self._arrays, u = self._step(self._arrays, self._reading)
         self._started = True
-        while not u.is_ready():  # Waking from a wait would take longer than the step.
-            pass
+        for _ in range(400):  # Waking from a wait would take longer than the step.
+            if u.is_ready():
+                break
         return np.asarray(u)
 
     @property

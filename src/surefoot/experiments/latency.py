@@ -1,11 +1,10 @@
 """How long one prediction and one update take, each compiled and called from Python."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -19,8 +18,10 @@ class Latency(NamedTuple):
     update: Float[np.ndarray, " steps"]
 
 
-def replay(elements: Sequence[Any], traces: Sequence[sf.Sample], dt: float) -> list[Latency]:
-    """Feed each recorded flight to its fresh adaptive element, a step at a time.
+def stopwatch(
+    elements: Sequence[Any], traces: Sequence[sf.Sample], dt: float
+) -> Callable[[], list[Latency]]:
+    """A compiled function that feeds each recorded flight to its fresh element, a step at a time.
 
     The elements differ only in their numbers, so they share their compilation.
     """
@@ -45,7 +46,7 @@ def replay(elements: Sequence[Any], traces: Sequence[sf.Sample], dt: float) -> l
         return jax.tree.leaves(element.adapt(x, y, dt) if is_law else element.update(x, y))
 
     def time_flight(element: Any, trace: sf.Sample, steps: int) -> Latency:
-        leaves = [jnp.array(leaf, leaf.dtype) for leaf in jax.tree.leaves(element)]
+        leaves = [jax.device_put(np.array(leaf)) for leaf in jax.tree.leaves(element)]
         seconds = []
         for x, y in zip(np.asarray(trace.x)[:steps], np.asarray(trace.residual), strict=False):
             start = time.perf_counter()
@@ -57,4 +58,4 @@ def replay(elements: Sequence[Any], traces: Sequence[sf.Sample], dt: float) -> l
         return Latency(*np.transpose(seconds))
 
     time_flight(ready[0], traces[0], 3)  # compiles
-    return [time_flight(e, trace, steps) for e, trace in zip(ready, traces, strict=True)]
+    return lambda: [time_flight(e, trace, steps) for e, trace in zip(ready, traces, strict=True)]

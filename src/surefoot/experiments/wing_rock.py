@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 import surefoot as sf
-from surefoot.experiments.latency import Latency, replay
+from surefoot.experiments.latency import Latency, stopwatch
 
 DT = 0.005
 DURATION = 50.0
@@ -165,17 +166,23 @@ def study(
 ) -> Outcome:
     """Run the trials, then fly the first few again to record and time them."""
     key = jax.random.key(seed)
-    metrics, status = sf.monte_carlo(
-        trial(controller, duration, sensing),
-        trials,
-        key=key,
-        checkpoint=checkpoint,
-        progress=progress,
-    )
     keys = [jax.random.fold_in(key, i) for i in range(min(trials, TIMED_TRIALS))]
-    flights = [fly(k, controller, duration, _RECORDED, sensing).trace for k in keys]
-    elements = [
-        CONTROLLERS[controller](Conditions.draw(k), NOISE_BOUND[sensing]).element for k in keys
-    ]
-    latencies = [] if elements[0] is None else replay(elements, flights, DT)
-    return Outcome(metrics, status, flights[0], latencies)
+
+    def record() -> tuple[sf.Sample, Callable[[], list[Latency]]]:
+        flights = [fly(k, controller, duration, _RECORDED, sensing).trace for k in keys]
+        make, noise = CONTROLLERS[controller], NOISE_BOUND[sensing]
+        elements = [make(Conditions.draw(k), noise).element for k in keys]
+        return flights[0], list if elements[0] is None else stopwatch(elements, flights, DT)
+
+    # XLA compiles on one core, so the two programs are made side by side. The timing runs alone.
+    with ThreadPoolExecutor(1) as pool:
+        recording = pool.submit(record)
+        metrics, status = sf.monte_carlo(
+            trial(controller, duration, sensing),
+            trials,
+            key=key,
+            checkpoint=checkpoint,
+            progress=progress,
+        )
+    flight, time_steps = recording.result()
+    return Outcome(metrics, status, flight, time_steps())
