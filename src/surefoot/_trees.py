@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import Tracer
 from jax.errors import ConcretizationTypeError, TracerArrayConversionError
 from jaxtyping import ArrayLike, PyTree
@@ -33,9 +34,12 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
+_constant = jax.jit(lambda: 0)
+
+
 def is_staging() -> bool:
     """Whether this runs inside `jit` or `scan`, where even a new constant is traced."""
-    return is_traced(jax.lax.iota(jnp.int32, 1))
+    return is_traced(_constant())
 
 
 def as_pytree(function: Callable[..., T], name: str) -> Callable[..., T]:
@@ -50,20 +54,45 @@ def as_pytree(function: Callable[..., T], name: str) -> Callable[..., T]:
 
 
 def jit(function: F) -> F:
-    """`eqx.filter_jit`, except that Python floats are traced, so new values do not recompile."""
-    compiled = eqx.filter_jit(function)
+    """`jax.jit` over the arrays and Python floats among the arguments. All else is static."""
+
+    def flat(arrays: list[Any], structure: Any, fixed: tuple[Any, ...]) -> Any:
+        args, kwargs = _join(structure, arrays, fixed)
+        leaves, structure = jax.tree.flatten(function(*args, **kwargs))
+        arrays, fixed = _split(leaves, eqx.is_array)
+        return arrays, _Static((structure, fixed))
+
+    flat.__name__ = function.__name__
+    compiled = jax.jit(flat, static_argnums=(1, 2))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = jax.tree.map(
-            lambda leaf: jnp.asarray(leaf) if isinstance(leaf, float) else leaf, (args, kwargs)
-        )
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        arrays, fixed = _split(leaves, lambda leaf: isinstance(leaf, _NUMBERS))
         try:
-            return compiled(*args, **kwargs)
+            arrays, (structure, fixed) = compiled(arrays, structure, fixed)
         except (TracerArrayConversionError, ConcretizationTypeError) as error:
             raise ValueError(
                 "A function that you passed cannot be traced (the traceback above shows where). "
                 "Use `jax.numpy` in place of NumPy or `math`, and `jnp.where` in place of `if`."
             ) from error
+        return _join(structure, arrays, fixed)
 
     return cast(F, call)
+
+
+_NUMBERS = np.ndarray, np.generic, float, jax.Array
+
+
+@jax.tree_util.register_static
+class _Static(tuple): ...
+
+
+def _split(leaves: list[Any], traced: Callable[[Any], bool]) -> tuple[list[Any], tuple[Any, ...]]:
+    fixed = tuple(None if traced(leaf) else (type(leaf), leaf) for leaf in leaves)
+    return [leaf if f is None else None for leaf, f in zip(leaves, fixed, strict=True)], fixed
+
+
+def _join(structure: Any, arrays: list[Any], fixed: tuple[Any, ...]) -> Any:
+    pairs = zip(arrays, fixed, strict=True)
+    return structure.unflatten([array if other is None else other[1] for array, other in pairs])

@@ -264,7 +264,7 @@ class AbstractOnlineLearner(AbstractLearner):
             )
         if not is_traced(where) and not where:
             return self
-        given = self._by_name(x)
+        given = x if self.layout is None else self.layout.by_name(x)
         x, y = floats(given, "x"), floats(y, "y")
         layout = Layout.agreed(self.layout, x.shape, y.shape)
         learner = self
@@ -275,9 +275,9 @@ class AbstractOnlineLearner(AbstractLearner):
                     "`learner.reserve(n, input_shape, output_shape)`."
                 )
         else:
-            self._check_resolution(exact_floats(given, "x").reshape(-1), x.reshape(-1))
+            _check_resolution(self, exact_floats(given, "x").reshape(-1), x.reshape(-1))
             count = int(self.count)
-            if self._limit is not None and count >= self._limit:
+            if self._limit is not None and count >= int(self._limit):
                 raise ValueError(
                     f"The learner is full, with {count} samples. `reserve` more room, or `release` "
                     "it to let it grow."
@@ -286,14 +286,17 @@ class AbstractOnlineLearner(AbstractLearner):
                 learner = _resize(self, dataclasses.replace(layout, capacity=self._roomier(count)))
         return _update(learner, x, y, where if is_traced(where) else np.True_, hint)
 
-    def _check_resolution(self, exact: np.ndarray, narrow: np.ndarray) -> None:
-        """Refuse an input that rounding moves by much of the inputs' range, like a time stamp."""
-        error = np.abs(narrow - exact)
-        seen = self._input_range() if error.max() > RESOLUTION and self.count else None
-        if seen is not None:
-            spread = np.maximum(np.asarray(seen[1]), exact) - np.minimum(np.asarray(seen[0]), exact)
-            if (lost := error > RESOLUTION * np.maximum(spread, 1)).any():
-                raise lost_resolution("x", int(lost.argmax()), exact[lost.argmax()])
+
+def _check_resolution(
+    learner: AbstractOnlineLearner, exact: np.ndarray, narrow: np.ndarray
+) -> None:
+    """Refuse an input that rounding moves by much of the inputs' range, like a time stamp."""
+    error = np.abs(narrow - exact)
+    seen = learner._input_range() if error.max() > RESOLUTION and learner.count else None
+    if seen is not None:
+        spread = np.maximum(np.asarray(seen[1]), exact) - np.minimum(np.asarray(seen[0]), exact)
+        if (lost := error > RESOLUTION * np.maximum(spread, 1)).any():
+            raise lost_resolution("x", int(lost.argmax()), exact[lost.argmax()])
 
 
 @jit

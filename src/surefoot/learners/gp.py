@@ -18,6 +18,7 @@ from surefoot.learners.density import spread_of
 from surefoot.learners.kernel import AbstractGaussianProcess
 
 _MOST_SAMPLES = 20_000
+_BATCH = 1024
 
 
 class _Memory(NamedTuple):
@@ -124,13 +125,23 @@ class GaussianProcess(AbstractGaussianProcess):
     def _project(self, xs: Float[Array, "k d"]) -> Float[Array, "n k"]:
         points, held, factor, _, _ = self.memory
         kernel = self._correlation(points[:, :, None], xs.T[:, None]) * held[:, None]
-        return solve_triangular(factor, kernel, lower=True)
+        return _solve(factor, kernel, 3 if len(xs) > 1 else 0)
 
     def _probe(self, x: Array) -> tuple[Prediction, Float[Array, " n"]]:
-        row = self._project(x[None])[:, 0]
-        mean = self.prior_mean + dot(row, self.memory.whitened)
-        std = self.signal_std * self.output_scale * root(1 - dot(row, row))
-        return Prediction.gaussian(mean, std, self.beta), row
+        rows = self._project(x[None])
+        return jax.tree.map(lambda part: part[0], self._posterior(rows)), rows[:, 0]
+
+    def _posterior(self, rows: Float[Array, "n k"]) -> Prediction:
+        mean = self.prior_mean + dot(self.memory.whitened.T, rows).T
+        std = self.signal_std * self.output_scale * root(1 - (rows**2).sum(0))[:, None]
+        return Prediction.gaussian(mean, std, self.beta)
+
+    def _predict_many(self, xs: Array) -> Prediction:
+        batches = max(1, math.ceil(len(xs) / _BATCH))
+        padded = jnp.pad(xs, ((0, -len(xs) % batches), (0, 0)))
+        padded = padded.reshape(batches, len(padded) // batches, xs.shape[1])
+        found = lax.map(lambda xs: self._posterior(self._project(xs)), padded)
+        return jax.tree.map(lambda part: part.reshape(-1, part.shape[-1])[: len(xs)], found)
 
     def _predict(self, x: Array) -> Prediction:
         return self._probe(x)[0]
@@ -170,19 +181,34 @@ def _checked(capacity: int) -> int:
     return capacity
 
 
+def _solve(lower: Array, b: Array, halvings: int) -> Array:
+    """lower⁻¹ b. Halving hands most of the work to XLA's products, which outrun LAPACK."""
+    if not halvings or (half := len(lower) // 2) < 200:
+        return solve_triangular(lower, b, lower=True)
+    top = _solve(lower[:half, :half], b[:half], halvings - 1)
+    rest = b[half:] - dot(lower[half:, :half], top)
+    return jnp.concatenate([top, _solve(lower[half:, half:], rest, halvings - 1)])
+
+
 def _cholesky(kernel: Array, held: Array, nugget: Array) -> Array:
-    return lax.linalg.cholesky(
-        kernel + jnp.diag(jnp.where(held, nugget, 1)), symmetrize_input=False
-    )
+    def factor(a: Array, halvings: int) -> Array:
+        if not halvings or (half := len(a) // 2) < 200:
+            return lax.linalg.cholesky(a, symmetrize_input=False)
+        top = factor(a[:half, :half], halvings - 1)
+        side = _solve(top, a[:half, half:], halvings - 1)
+        bottom = factor(a[half:, half:] - dot(side.T, side), halvings - 1)
+        return jnp.block([[top, jnp.zeros_like(side)], [side.T, bottom]])
+
+    return factor(kernel + jnp.diag(jnp.where(held, nugget, 1)), 2)
 
 
 @jax.custom_jvp
 def _factorise(kernel: Array, held: Array, nugget: Array) -> tuple[Array, Array]:
     """The factor and its nugget, which must grow where many inputs nearly coincide."""
     return lax.while_loop(
-        lambda state: jnp.isnan(state[0][-1, -1]) & (state[1] < 1),
+        lambda state: jnp.isnan(state[0][-1, -1]) & (state[1] < jnp.maximum(nugget, 1)),
         lambda state: (_cholesky(kernel, held, 4 * state[1]), 4 * state[1]),
-        (_cholesky(kernel, held, nugget), nugget),
+        (jnp.full_like(kernel, jnp.nan), jnp.asarray(nugget) / 4),
     )
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._inputs import bound, interval, per_axis, setting, whole
 from surefoot._trees import as_pytree, replace
-from surefoot._xla import runs_in_lockstep, scan
+from surefoot._xla import runs_in_lockstep, scan, sequential
 from surefoot.learners.base import AbstractOnlineLearner, Prediction
 from surefoot.learners.blocks import Blocks, Path
 from surefoot.learners.distance import Distance, Norm
@@ -258,10 +258,10 @@ class LACKI(AbstractOnlineLearner):
         return self._bounded(lower - margin, upper + margin), envelope
 
     def _predict(self, x: Array) -> Prediction:
-        return self._probe(x)[0]
+        return sequential(lambda: self._probe(x)[0])
 
     def _predict_many(self, xs: Array) -> Prediction:
-        return scan(lambda _, x: (None, self._predict(x)), None, xs, len(xs))[1]
+        return scan(lambda _, x: (None, self._probe(x)[0]), None, xs, len(xs))[1]
 
     def _update(self, x: Array, y: Array) -> _Memory:
         return self._absorb(x, y, jnp.array(True), None)
