@@ -84,7 +84,39 @@ def test_the_environment_can_switch_the_one_kernel_off(monkeypatch):
     assert not is_one_kernel(lambda v: _xla.sequential(lambda: v + 1), 1.0)
 
 
-def test_a_study_lowers_for_cuda():
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    def switch():
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        jax.clear_caches()
+
+    yield switch
+    jax.clear_caches()
+
+
+def test_the_gpu_route_agrees_with_the_cpus_and_lowers_for_cuda(as_on_a_gpu):
+    def trial(key):
+        result = wing_rock.fly(key, "lacki", 5.0)
+        return result.metrics, result.learner.lipschitz, result.learner.memory.store
+
     keys = jax.random.split(jax.random.key(0), 4)
-    traced = jax.jit(jax.vmap(wing_rock.trial("lacki"))).trace(keys)
-    assert "xla_cpu" not in traced.lower(lowering_platforms=("cuda",)).as_text()
+    *expected, tree = jax.jit(jax.vmap(trial))(keys)
+    as_on_a_gpu()
+    batched = jax.jit(jax.vmap(trial))
+    *found, table = batched(keys)
+    assert (type(tree).__name__, type(table).__name__) == ("Blocks", "Flat")
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=2e-3), found, expected)
+    assert "xla_cpu" not in batched.trace(keys).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_a_deep_tree_equals_a_dense_sweep():
+    rng = np.random.default_rng(0)
+    xs = np.cumsum(rng.normal(size=(250_000, 2)), 0).astype(np.float32)
+    ys = np.sin(xs / 30).sum(1)
+    model = sf.LACKI(0.01).fit(xs, ys)
+    assert len(model.memory.store.levels) == 4
+    assert model.memory.store.samples()[2].sum() == len(xs)
+    queries = xs[::5000] + np.float32(3)
+    reach = [float(model.lipschitz) * np.abs(xs - x).max(1) for x in queries]
+    assert_allclose(model.predict(queries).upper, [(ys + r).min() + 0.01 for r in reach], atol=1e-5)
+    assert_allclose(model.predict(queries).lower, [(ys - r).max() - 0.01 for r in reach], atol=1e-5)

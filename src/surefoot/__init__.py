@@ -10,11 +10,12 @@ from surefoot.controllers.mrac import MRAC
 from surefoot.controllers.observer import Observer
 from surefoot.controllers.rbf import RBFNetwork
 from surefoot.controllers.references import AbstractReference, ReferenceModel, Target, Trajectory
-from surefoot.learners.base import AbstractLearner, AbstractOnlineLearner, Prediction
+from surefoot.learners.base import AbstractLearner, Prediction
 from surefoot.learners.baselines import KnownFunction, LastLabel
 from surefoot.learners.gp import GaussianProcess
 from surefoot.learners.lacki import LACKI
 from surefoot.learners.linear import LinearModel
+from surefoot.learners.online import AbstractOnlineLearner
 from surefoot.learners.robust import RobustRegression
 from surefoot.learners.sparse_gp import SparseGaussianProcess
 from surefoot.learners.tuning import tune_lacki

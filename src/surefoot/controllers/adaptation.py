@@ -14,7 +14,8 @@ from surefoot._trees import replace
 from surefoot._xla import rarely
 from surefoot.controllers.base import Action, Observation, Window
 from surefoot.controllers.observer import Observer
-from surefoot.learners.base import AbstractLearner, AbstractOnlineLearner, Prediction
+from surefoot.learners.base import AbstractLearner, Prediction
+from surefoot.learners.online import AbstractOnlineLearner
 from surefoot.plants.models import AbstractModel
 from surefoot.status import Status
 

@@ -9,7 +9,8 @@ from jaxtyping import Array, Bool, Float
 
 from surefoot._inputs import floats
 from surefoot._trees import as_pytree
-from surefoot.learners.base import AbstractOnlineLearner, Prediction
+from surefoot.learners.base import Prediction
+from surefoot.learners.online import AbstractOnlineLearner
 
 
 class LastLabel(AbstractOnlineLearner):

@@ -101,7 +101,7 @@ def training_data(
     xs: Any, ys: Any, where: Any
 ) -> tuple[Layout, Float[Array, "n d"], Float[Array, "n m"], Bool[Array, " n"]]:
     """A training set as two matrices and a mask, with the layout that it came in."""
-    columns = _names(xs) if np.ndim(getattr(xs, "columns", None)) else None
+    columns = _names(xs) if hasattr(xs, "columns") else None
     xs, ys = exact_floats(xs, "xs"), exact_floats(ys, "ys")
     if xs.ndim not in (1, 2) or ys.ndim not in (1, 2):
         raise ValueError(

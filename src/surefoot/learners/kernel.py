@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from surefoot._inputs import per_axis, setting
-from surefoot.learners.base import AbstractOnlineLearner, Prediction
+from surefoot.learners.base import Prediction
+from surefoot.learners.online import AbstractOnlineLearner
 
 
 class AbstractGaussianProcess(AbstractOnlineLearner):

@@ -12,9 +12,10 @@ from jaxtyping import Array, Bool, Float, Int
 from surefoot._inputs import bound, interval, per_axis, setting, whole
 from surefoot._trees import as_pytree, replace
 from surefoot._xla import runs_in_lockstep, scan, sequential
-from surefoot.learners.base import AbstractOnlineLearner, Prediction
+from surefoot.learners.base import Prediction
 from surefoot.learners.blocks import Blocks, Path
 from surefoot.learners.distance import Distance, Norm
+from surefoot.learners.online import AbstractOnlineLearner
 from surefoot.learners.scores import Ceilings, Slopes, rounding
 from surefoot.learners.tables import Best, Flat, Latest
 from surefoot.status import Status, keep_first

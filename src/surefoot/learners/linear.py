@@ -10,7 +10,8 @@ from jaxtyping import Array, Float
 
 from surefoot._inputs import setting
 from surefoot._linalg import dot, norm
-from surefoot.learners.base import AbstractOnlineLearner, Prediction
+from surefoot.learners.base import Prediction
+from surefoot.learners.online import AbstractOnlineLearner
 
 
 class _Memory(NamedTuple):

@@ -11,7 +11,8 @@ from surefoot._inputs import setting
 from surefoot._trees import jit, replace
 from surefoot.controllers.composite import CompositeController
 from surefoot.controllers.references import Target, Trajectory
-from surefoot.learners.base import AbstractLearner, AbstractOnlineLearner
+from surefoot.learners.base import AbstractLearner
+from surefoot.learners.online import AbstractOnlineLearner
 from surefoot.plants.mechanical import Mechanical
 from surefoot.safety import sampled
 from surefoot.safety.energy import energy_tube

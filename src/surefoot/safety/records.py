@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float
 
 from surefoot._trees import replace
 from surefoot._xla import scan
-from surefoot.learners.base import AbstractLearner, AbstractOnlineLearner
+from surefoot.learners.base import AbstractLearner
 from surefoot.learners.data import Layout, training_data
+from surefoot.learners.online import AbstractOnlineLearner
 
 Table = tuple[Float[Array, "rows state"], Float[Array, "rows n"], Bool[Array, " rows"]]
 
