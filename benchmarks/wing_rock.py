@@ -5,6 +5,7 @@ Needs gcc, and Linux or macOS.
 
 import argparse
 import math
+import os
 import resource
 import subprocess
 import sys
@@ -82,7 +83,8 @@ def compare(trials, duration, repeats):
 def whole_study(yardstick):
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "surefoot", "wing-rock", "--out", folder]
-        seconds, _ = timed(lambda: subprocess.run(command, check=True))
+        cold = {**os.environ, "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+        seconds, _ = timed(lambda: subprocess.run(command, check=True, env=cold))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
     print(f"Cold study: {seconds:.0f} s, {seconds / yardstick:.0f} × dense C, {megabytes:.0f} MB")

@@ -6,6 +6,14 @@ def pytest_addoption(parser):
     parser.addoption("--every-combination", action="store_true", help="the whole conformance suite")
 
 
+@pytest.fixture(scope="module")
+def quick_compiler():
+    """For modules whose time goes to compiling small programs. The others test optimised code."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

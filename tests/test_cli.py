@@ -49,7 +49,9 @@ def test_regression_writes_its_table_and_figure(tmp_path):
     ("options", "score", "learners"),
     [
         (["landing", "--variant", "hard", "--learners", "lacki,reckless"], "landing_time", 2),
-        (["pendulum", "--learners", "robust,gp,ideal"], "amplitude", 7),
+        pytest.param(
+            ["pendulum", "--learners", "robust,gp,ideal"], "amplitude", 7, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_an_exploration_writes_its_table_and_figures(options, score, learners, tmp_path):
@@ -157,6 +159,7 @@ def test_a_run_that_kept_nothing_leaves_the_folder_free(run_pd, tmp_path, monkey
     assert run_pd(tmp_path) == 0
 
 
+@pytest.mark.slow
 def test_two_processes_run_a_command_and_only_the_first_speaks(run_pd, tmp_path):
     """One is told its place, and the other reads it from what Slurm would set."""
     port = studies.loopback_port()

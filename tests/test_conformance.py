@@ -1,7 +1,7 @@
 """Any learner, in any controller, on any plant, under every transformation, in both precisions.
 
 Each case compiles for some seconds, so by default they form a cover, in which each learner and each
-pairing of a controller with a plant appears. `--every-combination` runs the whole product.
+pairing of a controller with a plant appears. `-m '' --every-combination` runs the whole product.
 """
 
 import functools
@@ -11,11 +11,14 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import surefoot as sf
 from surefoot._trees import replace
 from surefoot.experiments import arm, quadrotor, wing_rock
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 KEY = jax.random.key(0)
 
@@ -103,16 +106,34 @@ PAIRINGS = [
 ]
 
 
+COVER = (
+    "linear",
+    "rbf",
+    "last",
+    "known",
+    "user",
+    "sparse",
+    "robust",
+    "lacki",
+    "budget",
+    "gp",
+    "window",
+)
+
+
+def is_slow(controller, plant):
+    return controller != "mrac" and plant in ("arm", "quadrotor")
+
+
 def pytest_generate_tests(metafunc):
     if metafunc.config.getoption("every_combination"):
         cases = itertools.product(LEARNERS, PAIRINGS, (32, 64))
     else:
-        bounded = [name for name in LEARNERS if name not in UNBOUNDED]
-        cases = zip([*UNBOUNDED, *bounded[::-1]], PAIRINGS, itertools.cycle((64, 32)))
+        cases = zip(COVER, PAIRINGS, itertools.cycle((64, 32)))
     suited = [
-        (learner, controller, plant, bits)
-        for learner, (controller, plant), bits in cases
-        if not (controller == "filter" and learner in UNBOUNDED)
+        pytest.param(learner, *pair, bits, marks=[pytest.mark.slow] * is_slow(*pair))
+        for learner, pair, bits in cases
+        if not (pair[0] == "filter" and learner in UNBOUNDED)
     ]
     metafunc.parametrize(("learner", "controller", "plant", "bits"), suited)
 

@@ -20,6 +20,14 @@ def assert_same(a, b, atol):
     assert_allclose(a.std, b.std, atol=atol)
 
 
+def test_a_large_set_is_factorised_in_blocks_to_the_same_result():
+    xs = np.random.default_rng(0).uniform(-2, 2, (2000, 2))
+    ys, known = np.sin(2 * xs).sum(1), slice(901)
+    peer = GaussianProcessRegressor(RBF(0.6), alpha=0.01, optimizer=None).fit(xs[known], ys[known])
+    ours = sf.GaussianProcess(0.6, 0.1).fit(xs[known], ys[known]).predict(xs[901:])
+    assert_allclose([ours.mean, ours.std], peer.predict(xs[901:], return_std=True), atol=2e-3)
+
+
 @pytest.mark.parametrize(("double", "atol"), [(False, 2e-3), (True, 1e-9)])
 def test_the_exact_one_equals_scikit_learn(double, atol):
     xs, ys, queries = data()
@@ -83,7 +91,7 @@ def test_the_sparse_one_equals_the_exact_one_under_budget(double, tolerance, ato
 
 
 @pytest.mark.parametrize("drop", ["least_informative", "oldest"])
-@pytest.mark.parametrize("budget", [14, 15])
+@pytest.mark.parametrize("budget", [pytest.param(14, marks=pytest.mark.slow), 15])
 def test_the_sparse_one_equals_csato_and_opper_over_budget(drop, budget, x64):
     learner = sf.SparseGaussianProcess(0.9, 0.1, budget=budget, tolerance=0.02, drop=drop)
     sets = [data(200, seed) for seed in range(3)]

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import surefoot as sf
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 XS = np.linspace(0, 1, 40)
 KEY = jax.random.key(0)
 

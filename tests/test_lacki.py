@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 import surefoot as sf
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 N = 400
 
 

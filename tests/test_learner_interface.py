@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot as sf
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 
 class RunningMean(sf.AbstractOnlineLearner):
     """A learner as a user would write it."""
@@ -38,7 +40,10 @@ YS = np.sin(2 * XS[:, 0]) + XS[:, 1]
 QUERIES = XS[:5] + np.float32([0.1, 0.03])
 
 
-@pytest.fixture(params=LEARNERS)
+SLOW = "sparse", "budget"  # Both have modules of their own.
+
+
+@pytest.fixture(params=[pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in LEARNERS])
 def learner(request):
     return LEARNERS[request.param]()
 

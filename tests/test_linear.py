@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import surefoot as sf
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 
 def test_equals_least_squares_in_mixed_units_in_batch_and_online():

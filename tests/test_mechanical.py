@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 import surefoot as sf
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 X = np.array([0.3, 1.1, -0.7, 0.9])
 
 

@@ -10,6 +10,8 @@ from scipy.linalg import solve_continuous_lyapunov
 
 import surefoot as sf
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 GAIN = np.array([[0.0, 1.0], [2.0, 0.5]])
 K1, K2 = np.array([[9.0, 1.0], [0.0, 4.0]]), np.array([5.0, 3.0])
 X0 = np.array([0.5, -0.3, 0.0, 1.0])

@@ -80,7 +80,7 @@ def test_features_let_a_learner_see_the_input():
     assert_allclose(result.learner.slopes[:, 0], [1, 0, -0.4], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["wing", "arm"])
+@pytest.mark.parametrize("name", ["wing", pytest.param("arm", marks=pytest.mark.slow)])
 def test_lacki_with_an_observer_beats_both_baselines(name):
     def trial(key, parts):
         return sensing.lap_errors(key, sensing.scenario(name, key), parts[0], observer=parts[1])

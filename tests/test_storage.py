@@ -21,6 +21,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import surefoot as sf
 from surefoot.storage import registry
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 FIXTURES = sorted(make.HERE.glob("v*/*.npz"))
 
 

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 import surefoot as sf
 from surefoot.experiments import pendulum
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 DT, STEPS = 0.01, 300
 RUN = {"dt": DT, "duration": DT * STEPS}
 FINE = 5
@@ -176,7 +178,7 @@ def test_a_guarantee_needs_all_of_its_assumptions():
     assert not hover(learner=sf.GaussianProcess()).guaranteed
     assert not hover(learner=sf.LACKI(0.1, **prior), learn=True).guaranteed
     assert not hover(gravity=jnp.sin, gravity_slope=0.9).guaranteed
-    assert hover(actuation=0.0).margin(sf.Box(-1e9, 1e9)) == -np.inf
+    assert hover(actuation=[[0.0]]).margin(sf.Box(-1e9, 1e9)) == -np.inf
     assert hover(learner=sf.LACKI(0.1, lipschitz=1.0)).margin(sf.Box(-1e9, 1e9)) == -np.inf
 
 
