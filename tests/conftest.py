@@ -1,9 +1,18 @@
+import gc
+
 import jax
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption("--every-combination", action="store_true", help="the whole conformance suite")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector():
+    """JAX's caches grow to millions of objects, which each full collection would walk again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="module")

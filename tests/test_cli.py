@@ -132,6 +132,15 @@ def test_a_rerun_extends_the_study_and_sets_aside_what_it_did_not_write(run_pd, 
     assert not list(out.glob(".unfinished-*"))
 
 
+def test_an_edited_file_is_set_aside_and_a_tilde_is_the_home(run_pd, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert run_pd("~/out") == 0
+    (tmp_path / "out" / "trials.csv").write_text("notes")
+    assert run_pd("~/out") == 0
+    assert [file.read_text() for file in tmp_path.glob("out/earlier-*/*")] == ["notes"]
+
+
 def test_a_different_study_or_a_second_writer_gets_one_line(run_pd, tmp_path, capsys):
     def refusal(code):
         assert code == 1

@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot as sf
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 MODEL = sf.ControlAffine(input_limits=(-4.0, 4.0))
 SENSORS = sf.Sensors(0.05, noise=1e-3, delay=0.01)
 ALONE = """

@@ -57,6 +57,12 @@ def test_it_climbs_to_the_best_safe_candidate_and_no_further():
     assert (result.learner.count, result.learner.reserved) == (5 * 101, False)
 
 
+def test_a_table_has_the_scores_of_each_episode_and_no_more():
+    columns = sf.table(jax.tree.map(lambda leaf: leaf[None], run()))
+    assert len(columns) == 1 + 8 * 5
+    assert columns["choice_4"] == 9
+
+
 def test_recklessness_hits_the_wall():
     result = run(reckless=True)
     assert (result.choice == 11).all()

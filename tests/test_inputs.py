@@ -38,6 +38,18 @@ def test_columns_go_by_their_names():
         model.predict(table.rename(columns={"b": "c"}))
 
 
+def test_labels_and_first_updates_go_by_their_names():
+    first = sf.LACKI(0).update(pd.Series({"a": 0, "b": 1}), pd.Series({"p": 0, "q": 5}))
+    model = first.update(pd.Series({"b": 0, "a": 1}), pd.Series({"q": 70, "p": 7}))
+    means = model.predict(pd.DataFrame({"b": [1, 0], "a": [0, 1]})).mean
+    assert_allclose(means, [[0, 5], [7, 70]], atol=1e-4)
+
+
+def test_flags_may_be_numbers():
+    flags = np.arange(100) < 30
+    assert sf.difference(1 * flags, [0] * 100) == sf.difference(flags, flags & False)
+
+
 def test_a_column_vector_is_a_vector():
     assert_allclose(fly(np.array([[0], [1]])).final_state, fly(pd.Series([0, 1])).final_state)
     assert sf.quantile(XS[:, None]) == sf.quantile(XS)
@@ -65,6 +77,11 @@ def test_a_study_takes_pandas_as_its_args():
         (lambda: sf.LACKI(0).fit(1e-25 * XS, 1e25 * XS), "orders of magnitude"),
         (lambda: sf.LACKI(0).fit(1e-40 * XS, XS), "too small"),
         (lambda: sf.monte_carlo(lambda key, t: t, 1, key=KEY, args=1.8e9 + XS), "offset"),
+        (lambda: sf.monte_carlo(lambda key, t: t, 1, key=KEY, args=np.array([2**32])), "too large"),
+        (lambda: sf.monte_carlo(lambda key, t: np.sin(t), 1, key=KEY, args=1.0), "jax.numpy"),
+        (lambda: sf.sweep(lambda key, t: t, {"t": 1.8e9 + XS}, 1, key=KEY), "offset"),
+        (lambda: sf.LACKI(0).fit(pd.Series(XS), pd.Series(XS)[::-1]), "different orders"),
+        (lambda: sf.difference(pd.Series(XS), pd.Series(XS)[::-1]), "different orders"),
     ],
 )
 def test_what_cannot_work_is_refused(call, message):

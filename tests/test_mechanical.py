@@ -71,12 +71,12 @@ def test_a_touchdown_is_located_between_samples_and_ends_the_run():
         result, time = drop(height), np.sqrt(height / 4)
         assert_allclose([result.final_time, result.final_state[1]], [time, -8 * time], rtol=1e-5)
         assert -1e-3 < result.final_state[0] <= 0
-        assert result.saturated
+        assert result.saturated and result.ended
         assert_allclose(result.metrics.control_effort, 4 * time, rtol=1e-5)
         assert result.trace.active.sum() == result.learner.count + 1 == np.ceil(time / 0.1)
         assert (result.trace.x[-1] == result.final_state).all()
     assert drop(-1.0).final_time == 0
-    assert drop(100.0).final_time == 2
+    assert (drop(100.0).final_time, drop(100.0).ended) == (2, False)
 
 
 def test_a_touchdown_has_its_derivative():

@@ -73,7 +73,9 @@ def test_what_is_no_table_is_refused(results, options, cause):
 def test_rollouts_with_different_learners_share_a_table():
     def run(learner):
         ones = jnp.ones(3)
-        return sf.Rollout(None, METRICS, ones, jnp.ones((3, 1)), ones > 0, learner, STATUS)
+        return sf.Rollout(
+            None, METRICS, ones, jnp.ones((3, 1)), ones < 0, ones > 0, learner, STATUS
+        )
 
     columns = sf.table({"pd": run(None), "lacki": run(sf.LACKI(0.1))})
-    assert list(columns)[-4:] == ["final_time", "final_state_0", "saturated", "status"]
+    assert list(columns)[-4:] == ["final_state_0", "ended", "saturated", "status"]

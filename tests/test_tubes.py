@@ -166,6 +166,8 @@ def test_a_tube_is_void_if_the_input_could_saturate_or_the_state_leave_the_domai
     # The centre line needs 1 N, and the worst disturbance up to 1.3 N more or less.
     assert hover((-0.4, 2.4)).margin(anywhere) > 0
     assert hover((-0.4, 2.1)).margin(anywhere) == -np.inf
+    unmet = [name for name, met in hover((-0.4, 2.1)).conditions.items() if not met.all()]
+    assert unmet == ["within the input limits"]
     assert hover(domain=(-0.4, 0.4)).margin(anywhere) > 0
     assert hover(domain=(-0.3, 0.3)).margin(anywhere) == -np.inf
 
@@ -178,6 +180,8 @@ def test_a_guarantee_needs_all_of_its_assumptions():
     assert not hover(learner=sf.GaussianProcess()).guaranteed
     assert not hover(learner=sf.LACKI(0.1, **prior), learn=True).guaranteed
     assert not hover(gravity=jnp.sin, gravity_slope=0.9).guaranteed
+    frozen = sf.CompositeController(sf.LACKI(0.1, **prior), k=2.0, slope=2.0, learn=False)
+    assert not sf.tube(sf.Mechanical(1.0), frozen, 0.0, [0, 0], **RUN).guaranteed
     assert hover(actuation=[[0.0]]).margin(sf.Box(-1e9, 1e9)) == -np.inf
     assert hover(learner=sf.LACKI(0.1, lipschitz=1.0)).margin(sf.Box(-1e9, 1e9)) == -np.inf
 

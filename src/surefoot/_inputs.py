@@ -140,9 +140,8 @@ def whole(value: Any, name: str, *, at_least: int) -> int:
     try:
         count = operator.index(value)
     except TypeError:
-        raise ValueError(
-            f"`{name}` fixes a shape, so it must be an integer known before tracing, not {value!r}."
-        ) from None
+        why = "fixes a shape, so it must be known before tracing" if is_traced(value) else None
+        raise ValueError(f"`{name}` {why or 'must be an integer'}, but it is {value!r}.") from None
     if count < at_least:
         raise ValueError(f"`{name}` must be at least {at_least}, but it is {count}.")
     return count
@@ -165,6 +164,32 @@ def random_key(key: Any) -> Array:
         if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
             return jnp.asarray(key)
     raise ValueError(f"`key` must be one PRNG key, such as `jax.random.key(0)`, not {key!r}.")
+
+
+def check_kind(value: Any, kind: type, name: str) -> None:
+    if not isinstance(value, kind):
+        wanted = kind.__name__.removeprefix("Abstract")
+        raise ValueError(f"`{name}` must be a {wanted}, not {type(value).__name__}.")
+
+
+def check_integers(array: np.ndarray, name: str) -> None:
+    """Refuse integers that JAX's would wrap."""
+    if array.dtype.kind in "iu" and array.size:
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
+        if array.min() < limits.min or array.max() > limits.max:
+            raise ValueError(f"`{name}` is too large for {limits.dtype}. Give it as floats.")
+
+
+def check_same_order(**tables: Any) -> None:
+    """Rows are paired by position, so refuse two pandas objects whose indexes say otherwise."""
+    a, b = (getattr(table, "index", None) for table in tables.values())
+    indexed = hasattr(a, "equals") and hasattr(b, "equals") and len(a) == len(b)  # pyright: ignore
+    if indexed and not a.equals(b) and set(a) == set(b):  # pyright: ignore
+        first, second = tables
+        raise ValueError(
+            f"`{first}` and `{second}` have the same index in different orders. Use "
+            f"`{second}.loc[{first}.index]`, or `.to_numpy()` to pair them as they stand."
+        )
 
 
 def check_resolution(rows: np.ndarray, name: str) -> None:

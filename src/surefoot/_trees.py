@@ -1,8 +1,9 @@
 """Small tools for immutable pytrees."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar, cast
 
 import equinox as eqx
@@ -12,6 +13,8 @@ import numpy as np
 from jax.core import Tracer
 from jax.errors import ConcretizationTypeError, TracerArrayConversionError
 from jaxtyping import ArrayLike, PyTree
+
+from surefoot._snapshot import Snapshot, is_library
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -56,29 +59,48 @@ def as_pytree(function: Callable[..., T], name: str) -> Callable[..., T]:
 def jit(function: F) -> F:
     """`jax.jit` over the arrays and Python floats among the arguments. All else is static."""
 
-    def flat(arrays: list[Any], structure: Any, fixed: tuple[Any, ...]) -> Any:
+    def flat(arrays: list[Any], structure: Any, fixed: tuple[Any, ...], _: Hashable) -> Any:
         args, kwargs = _join(structure, arrays, fixed)
         leaves, structure = jax.tree.flatten(function(*args, **kwargs))
         arrays, fixed = _split(leaves, eqx.is_array)
         return arrays, _Static((structure, fixed))
 
     flat.__name__ = function.__name__
-    compiled = jax.jit(flat, static_argnums=(1, 2))
+    compiled = jax.jit(flat, static_argnums=(1, 2, 3))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten((args, kwargs))
         arrays, fixed = _split(leaves, lambda leaf: isinstance(leaf, _NUMBERS))
-        try:
-            arrays, (structure, fixed) = compiled(arrays, structure, fixed)
-        except (TracerArrayConversionError, ConcretizationTypeError) as error:
-            raise ValueError(
-                "A function that you passed cannot be traced (the traceback above shows where). "
-                "Use `jax.numpy` in place of NumPy or `math`, and `jnp.where` in place of `if`."
-            ) from error
+        code = _users_code(structure, fixed)
+        with tracing_users_code():
+            arrays, (structure, fixed) = compiled(arrays, structure, fixed, code and Snapshot(code))
         return _join(structure, arrays, fixed)
 
     return cast(F, call)
+
+
+@contextlib.contextmanager
+def tracing_users_code() -> Iterator[None]:
+    try:
+        yield
+    except (TracerArrayConversionError, ConcretizationTypeError) as error:
+        raise ValueError(
+            "A function that you passed cannot be traced (the traceback above shows where). Use "
+            "`jax.numpy` in place of NumPy or `math`, and `jnp.where` in place of `if`. A switch "
+            "or a size cannot come from `args` or a grid: bind it with `functools.partial`."
+        ) from error
+
+
+@functools.lru_cache(maxsize=256)
+def _users_code(structure: Any, fixed: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The functions among some arguments, and the objects of the user's own classes."""
+
+    def is_code(node: Any) -> bool:
+        return callable(node) or not is_library(type(node).__module__)
+
+    skeleton = _join(structure, [None] * len(fixed), fixed)
+    return tuple(filter(is_code, jax.tree.leaves(skeleton, is_leaf=is_code)))
 
 
 _NUMBERS = np.ndarray, np.generic, float, jax.Array

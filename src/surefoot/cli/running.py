@@ -1,6 +1,7 @@
 """Running a command's studies: in a job of many processes, and in a folder that loses nothing."""
 
 import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -79,6 +80,7 @@ def conduct(
 
     `command` holds every option that changes a trial, and `out` is refused if it has seen another.
     """
+    out = out.expanduser()
     console, results, stage = Console(stderr=True, quiet=not speaks()), {}, None
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
     with contextlib.ExitStack() as stack:
@@ -127,17 +129,29 @@ def _claimed(out: Path, command: str) -> Iterator[Path]:
 
 
 def _publish(stage: Path, out: Path) -> None:
-    """Move the finished files into `out`. Those that this study did not write are set aside."""
+    """Move the finished files into `out`. Any there that this study did not write are set aside.
+
+    The marker lists the hash of each file that it has written, so an edited one is set aside too.
+    """
     names, published = sorted(file.name for file in stage.iterdir()), out / _KEPT / _PUBLISHED
     for name in names:
         if (out / name).is_dir():
             raise IsADirectoryError(f"{out / name} is a folder. Move it, and run this again.")
-    if not published.exists() and (foreign := [name for name in names if (out / name).exists()]):
+    ours = set(published.read_text("ascii", "replace").split() if published.exists() else ())
+    if foreign := [
+        name for name in names if (out / name).exists() and _hash(out / name) not in ours
+    ]:
         aside = Path(tempfile.mkdtemp(dir=out, prefix="earlier-"))
         for name in foreign:
             (out / name).replace(aside / name)
         print("Moved the earlier", ", ".join(foreign), "to", aside)
-    published.touch()
+    with atomic(published) as file:
+        file.write("\n".join(sorted(ours | {_hash(stage / name) for name in names})).encode())
     for name in names:
         (stage / name).replace(out / name)
     print("Wrote", ", ".join(names), "to", out)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -97,8 +97,9 @@ class Estimator(eqx.Module):
 
     def step(self, observation: Observation) -> tuple[Self, Prediction]:
         """Learn from the label, then give the element's prediction at this sample."""
-        t, x, _, label, labelled, u, window, _ = observation
-        window = window or Window(self.x, u, self.mean, self.dt, self.dt)
+        t, x, u = observation.t, observation.x, observation.u
+        label, labelled = observation.label, observation.labelled
+        window = observation.window or Window(self.x, u, self.mean, self.dt, self.dt)
         element, hint, trend = self._taught(observation, window), self.hint, self.trend
         if self.observer is not None:
             timing = {"age": window.age, "span": window.span, "dt": self.dt}

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from surefoot._files import atomic
-from surefoot._inputs import float_dtype, setting, whole
+from surefoot._inputs import check_kind, float_dtype, setting, whole
 from surefoot._xla import sequential
 from surefoot.controllers.base import AbstractController
 from surefoot.controllers.loop import Command, ControlLoop, LoopState, as_reference
@@ -47,8 +47,7 @@ def deploy(
         live_target: whether each step takes a target, in place of a reference.
     """
     check_model(model)
-    if not isinstance(controller, AbstractController):
-        raise ValueError(f"`controller` must be a controller, not {type(controller).__name__}.")
+    check_kind(controller, AbstractController, "controller")
     if live_target and reference is not None:
         raise ValueError("`live_target` replaces the reference, so pass None for that.")
     setting(dt, "dt", above=0)

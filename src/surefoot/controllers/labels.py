@@ -104,6 +104,8 @@ def labels_from_log(model: AbstractModel, t: Any, x: Any, u: Any, *, label_perio
     if len(x) < 2:
         raise ValueError(f"A label needs at least two rows, but the log has {len(x)}.")
     x, u = x.reshape(len(x), -1), u.reshape(len(u), -1)[: len(x) - 1]
+    if u.shape[1] != (inputs := model.input_size(jnp.zeros(x.shape[1]))):
+        raise ValueError(f"`u` has {u.shape[1]} columns, but the model has {inputs} inputs.")
     floats(t, "t")
     t = np.asarray(exact_floats(t, "t"), np.float64)
     t = t * np.arange(len(x)) if t.ndim == 0 else t

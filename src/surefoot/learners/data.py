@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from surefoot._inputs import check_resolution, exact_floats, floats
+from surefoot._inputs import check_resolution, check_same_order, exact_floats, floats
 from surefoot._trees import is_traced
 
 Shape = tuple[int, ...]
@@ -25,6 +25,7 @@ class Layout:
     """How many samples `reserve` asked for, or None if the learner may grow."""
     columns: tuple[str, ...] | None = None
     """The names of the inputs, if they came in a table."""
+    label_columns: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         for name, shape in (("input", self.input_shape), ("label", self.output_shape)):
@@ -72,12 +73,15 @@ class Layout:
 
     def by_name(self, x: Any) -> Any:
         """`x` with its columns in the fitted order, if both have names."""
-        names = _names(x)
-        if self.columns is None or names is None or names == self.columns:
-            return x
-        if missing := [name for name in self.columns if name not in names]:
-            raise ValueError(f"The learner was fitted on {self.columns}, but `x` lacks {missing}.")
-        return x[list(self.columns)]
+        return _ordered(x, self.columns, "x")
+
+    def labels_by_name(self, y: Any) -> Any:
+        return _ordered(y, self.label_columns, "y")
+
+    def named_after(self, x: Any, y: Any) -> Self:
+        """The layout with this sample's names, where it has none yet."""
+        columns, labels = self.columns or _names(x), self.label_columns or _names(y)
+        return dataclasses.replace(self, columns=columns, label_columns=labels)
 
     def batch_shape(self, shape: Shape) -> Shape:
         """The leading axes of an array of inputs."""
@@ -97,11 +101,21 @@ def _names(table: Any) -> tuple[str, ...] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
+def _ordered(table: Any, columns: tuple[str, ...] | None, name: str) -> Any:
+    names = _names(table)
+    if columns is None or names is None or names == columns:
+        return table
+    if missing := [column for column in columns if column not in names]:
+        raise ValueError(f"The learner was fitted on {columns}, but `{name}` lacks {missing}.")
+    return table[list(columns)]
+
+
 def training_data(
     xs: Any, ys: Any, where: Any
 ) -> tuple[Layout, Float[Array, "n d"], Float[Array, "n m"], Bool[Array, " n"]]:
     """A training set as two matrices and a mask, with the layout that it came in."""
-    columns = _names(xs) if hasattr(xs, "columns") else None
+    check_same_order(xs=xs, ys=ys)
+    columns, labels = (_names(part) if hasattr(part, "columns") else None for part in (xs, ys))
     xs, ys = exact_floats(xs, "xs"), exact_floats(ys, "ys")
     if xs.ndim not in (1, 2) or ys.ndim not in (1, 2):
         raise ValueError(
@@ -118,7 +132,7 @@ def training_data(
             f"`where` must hold one boolean a row, {len(xs)} in all, but it is {where.dtype} of "
             f"shape {where.shape}."
         )
-    layout = Layout(xs.shape[1:], ys.shape[1:], columns=columns)
+    layout = Layout(xs.shape[1:], ys.shape[1:], columns=columns, label_columns=labels)
     xs, ys = xs.reshape(len(xs), layout.inputs), ys.reshape(len(ys), layout.outputs)
     xs, ys = _checked(xs, where, "xs"), _checked(ys, where, "ys")
     if not is_traced((xs, ys, where)) and where.any():

@@ -122,8 +122,9 @@ class AbstractOnlineLearner(AbstractLearner):
             )
         if not is_traced(where) and not where:
             return self
-        given = x if self.layout is None else self.layout.by_name(x)
-        x, y = floats(given, "x"), floats(y, "y")
+        given = self._by_name(x)
+        label = y if self.layout is None else self.layout.labels_by_name(y)
+        x, y = floats(given, "x"), floats(label, "y")
         layout = Layout.agreed(self.layout, x.shape, y.shape)
         learner = self
         if is_traced((self, x, y, where)) or is_staging():
@@ -141,7 +142,10 @@ class AbstractOnlineLearner(AbstractLearner):
                     "it to let it grow."
                 )
             if self.layout is None or (count >= layout.capacity and not self.endless):
-                learner = _resize(self, dataclasses.replace(layout, capacity=self._roomier(count)))
+                layout = dataclasses.replace(layout, capacity=self._roomier(count))
+                learner = _resize(self, layout)
+            if hasattr(given, "keys") or hasattr(label, "keys"):
+                learner = replace(learner, layout=layout.named_after(given, label))
         return _update(learner, x, y, where if is_traced(where) else np.True_, hint)
 
 

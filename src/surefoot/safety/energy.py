@@ -99,7 +99,7 @@ def energy_tube(flight: Flight, *, ball: bool, within: Bool[Array, " samples"]) 
     middle, half = centre + stride / 2, jnp.abs(stride) / 2
     leeway = jax.vmap(dot)(gains, radius)
     reach += half
-    valid = jax.vmap(flight.is_valid)(centre, radius, middle, reach, force, leeway, estimate)
+    met = jax.vmap(flight.conditions)(centre, radius, middle, reach, force, leeway, estimate)
 
     if ball:
         # The bounds are linear, so γε adds to the effects of the first state and of the hold.
@@ -111,4 +111,4 @@ def energy_tube(flight: Flight, *, ball: bool, within: Bool[Array, " samples"]) 
         reach = radius + jax.vmap(norm)(half)[:, None]
     checks = {**flight.checks(), "loop is linear": jnp.array(False)}
     pad = 16 * jnp.finfo(x0.dtype).eps * jnp.abs(centre).max(where=within[:, None], initial=0)
-    return Tube(centre, radius + pad, middle, reach + pad, error, valid, checks, ball)
+    return Tube(centre, radius + pad, middle, reach + pad, error, met, checks, ball)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from surefoot._inputs import random_key, setting, whole
+from surefoot._inputs import check_kind, random_key, setting, whole
 from surefoot._trees import jit, replace
 from surefoot.controllers.composite import CompositeController
 from surefoot.learners.base import AbstractLearner
@@ -40,15 +40,16 @@ class Exploration(eqx.Module):
     """The candidate's index in the pool."""
     reward: Float[Array, " episodes"]
     status: Int[Array, " episodes"]
-    tube: Tube
+    tube: Tube = eqx.field(metadata={"tabled": False})
     margin: Float[Array, " episodes"]
     """The tube's least margin in the safe set."""
-    flight: Sample
+    flight: Sample = eqx.field(metadata={"tabled": False})
     flight_margin: Float[Array, " episodes"]
     violated: Bool[Array, " episodes"]
     left_tube: Bool[Array, " episodes"]
     saturated: Bool[Array, " episodes"]
-    learner: Any
+    """Whether the input ever reached a limit."""
+    learner: Any = eqx.field(metadata={"tabled": False})
     """The learner after the last flight."""
 
 
@@ -90,13 +91,9 @@ def explore(
         reckless: fly the best candidate whatever its tube, as a baseline.
         solver: as for `rollout`.
     """
-    for name, value, kind in (
-        ("plant", plant, Plant),
-        ("pool", pool, Pool),
-        ("safe_set", safe_set, AbstractSafeSet),
-    ):
-        if not isinstance(value, kind):
-            raise ValueError(f"`{name}` must be a {kind.__name__}, not {type(value).__name__}.")
+    check_kind(plant, Plant, "plant")
+    check_kind(pool, Pool, "pool")
+    check_kind(safe_set, AbstractSafeSet, "safe_set")
     if plant.sensors is not None:
         raise ValueError("A tube assumes the exact state. Drop `sensors`, and give `label_noise`.")
     start = pool.first_state(0) if x0 is None else setting(x0, "x0", ndim=1)

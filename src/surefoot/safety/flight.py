@@ -81,14 +81,14 @@ class Flight(NamedTuple):
 
     def checks(self) -> dict[str, Bool[Array, ""]]:
         """Whether `error_over` and `drift` are guaranteed."""
+        checks = {"disturbance is bounded": jnp.array(self.assumptions.disturbance is not None)}
         if self.learner is None:
-            return {"error is bounded": jnp.array(self.assumptions.disturbance is not None)}
-        return {
-            "error is bounded": self.learner.guaranteed & (self._variation(self.x0) is not None),
-            "learner is frozen": jnp.array(not self.controller.learn),
-        }
+            return checks
+        certain = self.learner.guaranteed & (self._variation(self.x0) is not None)
+        frozen = jnp.array(not self.controller.learn)
+        return checks | {"learner is guaranteed": certain, "learner is frozen": frozen}
 
-    def is_valid(
+    def conditions(
         self,
         x: Array,
         radius: Array,
@@ -97,16 +97,19 @@ class Flight(NamedTuple):
         force: Array,
         leeway: Array,
         estimate: Array,
-    ) -> Bool[Array, ""]:
-        """`Tube.valid` at one sample, where the force asked for is within `leeway` of `force`."""
+    ) -> dict[str, Bool[Array, ""]]:
+        """`Tube.conditions` at a sample, where the force asked for is `force` ± `leeway`."""
         actuation, eye = self.model.input_matrix(x[: self.n]), jnp.eye(self.n)
         inverse = jax.vmap(solve, (None, 0), 1)(actuation, eye)
         actuated = (jnp.abs(dot(dense(actuation), inverse) - eye) < 1e-3).all()
-        valid = actuated & jnp.isfinite(period_radius).all()
-        if self.assumptions.domain is not None:
-            valid &= self.assumptions.domain.margin(Region(period_centre, period_radius)) >= 0
+        met = {
+            "every axis is actuated": actuated,
+            "tube is finite": jnp.isfinite(period_radius).all(),
+        }
+        if (domain := self.assumptions.domain) is not None:
+            met["within the domain"] = domain.margin(Region(period_centre, period_radius)) >= 0
         if self.model.input_limits is None:
-            return valid
+            return met
         change = self._variation(radius)
         change = self.drift(radius) if change is None else change
         low, high = estimate - change, estimate + change
@@ -116,4 +119,6 @@ class Flight(NamedTuple):
         u = dot(inverse, force - (low + high) / 2)
         spare = dot(jnp.abs(inverse), leeway + (high - low) / 2)
         lower, upper = self.model.input_limits
-        return valid & ((u - spare >= lower) & (u + spare <= upper)).all()
+        return met | {
+            "within the input limits": ((u - spare >= lower) & (u + spare <= upper)).all()
+        }

@@ -97,12 +97,12 @@ def sampled_tube(flight: Flight) -> Tube:
         grown = jnp.concatenate(_held(r_q, r_v, r_a + epsilon, dt))
         period = (start + end) / 2, jnp.abs(end - start) / 2 + sag + grown
         radius, force = jnp.concatenate([r_q, r_v]), mass * a + model.bias(start, v)
-        valid = flight.is_valid(start, radius, *period, force, mass * r_a + pulled(r_q), estimate)
-        return radius, *period, valid
+        met = flight.conditions(start, radius, *period, force, mass * r_a + pulled(r_q), estimate)
+        return radius, *period, met
 
-    radius, middle, reach, valid = jax.vmap(finish)(motion, radii, epsilon, estimate)
+    radius, middle, reach, met = jax.vmap(finish)(motion, radii, epsilon, estimate)
     checks = {**flight.checks(), "loop is linear": jnp.array(True), "gravity is bounded": bounded}
-    return Tube(centre, radius, middle, reach, error, valid, checks)
+    return Tube(centre, radius, middle, reach, error, met, checks)
 
 
 def _gravity_slope(flight: Flight, path: Float[Array, "samples n"]) -> tuple[Array, Array]:

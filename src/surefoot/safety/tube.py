@@ -16,7 +16,8 @@ class Assumptions(eqx.Module):
     """What is known of a plant, beyond its model and what the learner was told.
 
     Args:
-        disturbance: a bound on each force that is no function of the state.
+        disturbance: a bound on each force that is no function of the state. A guarantee needs it,
+            even if it is 0.
         gravity_slope: a bound on |∂Gᵢ/∂qⱼ|: a number for every entry, a diagonal or a matrix. A
             guarantee needs it unless G is constant.
         residual_slopes: a bound on |∂dᵢ/∂xⱼ|, as (states,) or (n, states), for the drift of the
@@ -58,13 +59,17 @@ class Tube(eqx.Module):
     """With `period_centre`, the region for the whole period that follows each sample."""
     error: Float[Array, "samples n"]
     """The bound on |d − d̂| over each sample's region."""
-    valid: Bool[Array, " samples"]
-    """Whether the input stays within its limits, and the period within the domain. The tube means
-    nothing after the first sample where it does not."""
+    conditions: dict[str, Bool[Array, " samples"]]
+    """What must hold at each sample, such as that the input stays within its limits."""
     checks: dict[str, Bool[Array, ""]]
     """Each condition for a guarantee that can be checked, and whether it holds."""
     round: bool = eqx.field(static=True, default=False)
     """Whether the regions are balls, and not boxes."""
+
+    @property
+    def valid(self) -> Bool[Array, " samples"]:
+        """Whether all `conditions` hold. The tube means nothing after a sample where they fail."""
+        return functools.reduce(jnp.logical_and, self.conditions.values())
 
     @property
     def guaranteed(self) -> Bool[Array, ""]:

@@ -182,5 +182,6 @@ def _plan_lockstep(program: Program, inputs: Any, devices: Any, spare: int, n: i
 def over_budget(what: str, needed: int, allowed: int) -> ValueError:
     return ValueError(
         f"{what} {needed / 2**20:,.1f} MiB, but `memory` leaves {allowed / 2**20:,.1f} MiB. "
-        "Return less from each trial (try `record=None`), or raise `memory`."
+        "Return less from each trial (of a rollout, its `metrics` without its `trace` and "
+        "`learner`), or raise `memory`."
     )

@@ -1,13 +1,11 @@
 """Telling whether two traced trials compute the same thing."""
 
-import enum
 import functools
 import hashlib
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -72,36 +70,6 @@ def _constants(value: Any, seen: set[int]) -> Iterator[Any]:
         atoms = [*(atom for equation in jaxpr.eqns for atom in equation.invars), *jaxpr.outvars]
         yield from (*consts, *(atom.val for atom in atoms if isinstance(atom, Literal)))
         yield from _constants([list(equation.params.values()) for equation in jaxpr.eqns], seen)
-
-
-def outline(closed: Any) -> Hashable:
-    """A quick stand-in for `fingerprint`, within one process. It passes over opaque parameters."""
-
-    def constant(value: Any) -> Hashable:
-        is_array = eqx.is_array_like(value) or hasattr(value, "__array__")
-        return digest([value]) if is_array else type(value)
-
-    def parameter(value: Any) -> Hashable:
-        if _is_jaxpr(value):
-            return program(value)
-        if isinstance(value, tuple | list):
-            return tuple(map(parameter, value))
-        is_plain = isinstance(value, int | float | str | np.generic | np.dtype | enum.Enum)
-        return value if is_plain else type(value)
-
-    @functools.cache
-    def program(value: Any) -> Hashable:
-        jaxpr, consts = _opened(value)
-        made = [*jaxpr.constvars, *jaxpr.invars, *(v for e in jaxpr.eqns for v in e.outvars)]
-        places = {variable: place for place, variable in enumerate(made)}
-
-        def read(atoms: Iterable[Any]) -> Hashable:
-            return tuple(constant(a.val) if isinstance(a, Literal) else places[a] for a in atoms)
-
-        steps = [(e.primitive, read(e.invars), parameter([*e.params.values()])) for e in jaxpr.eqns]
-        return *(v.aval for v in made), *map(constant, consts), *steps, read(jaxpr.outvars)
-
-    return program(closed)
 
 
 def _is_jaxpr(value: Any) -> bool:

@@ -18,7 +18,7 @@ from surefoot.simulation import processes
 from surefoot.simulation.batches import Results, Runner, over_budget, where
 from surefoot.simulation.checkpoint import resumed
 from surefoot.simulation.fingerprint import digest
-from surefoot.simulation.program import NO_ARGS, Grid, Study, unpack
+from surefoot.simulation.program import NO_ARGS, Axes, Study, unpack
 
 MEMORY = 4 * 2**30
 _MOST_JOBS = 2**31 - 1
@@ -42,8 +42,8 @@ def monte_carlo(
     The trials are shared among all devices, and among the processes of a `jax.distributed` job.
     Each process must make the same call, and gets the whole result.
 
-    As with `jax.jit`, a trial is compiled once, with the values that it captured then. Pass what
-    changes through `args`.
+    A trial is compiled again if a value that it names has changed. Pass what changes through
+    `args`, which spares that.
 
     Args:
         trial: `key -> pytree`, or `(key, args) -> pytree`.
@@ -81,7 +81,7 @@ def run_study(
     n: int,
     key: PRNGKeyArray,
     args: PyTree,
-    grid: Grid,
+    grid: Axes,
     folder: Folder,
     memory: int,
     progress: Progress,
@@ -91,7 +91,7 @@ def run_study(
         with jax.set_mesh(None):  # the caller's mesh would clash with the study's own
             return run_study(trial, n, key, args, grid, folder, memory, progress)
     n, key = whole(n, "n", at_least=1), random_key(key)
-    study = Study(trial, key, args, grid, afresh=folder is not None)
+    study = Study(trial, key, args, grid)
     n *= math.prod(study.sizes)
     if n > _MOST_JOBS:
         raise ValueError(f"A study has at most {_MOST_JOBS:,} trials, not {n:,}. Split it by key.")

@@ -1,8 +1,6 @@
 """A trial as a program: traced once, and kept for the next study."""
 
-import dataclasses
 import functools
-import inspect
 import math
 from typing import Any
 
@@ -13,12 +11,13 @@ import numpy as np
 from jax.core import eval_jaxpr
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from surefoot._inputs import check_resolution
-from surefoot._trees import is_staging, is_traced
-from surefoot.simulation.fingerprint import digest, fingerprint, outline
+from surefoot._inputs import check_integers, check_resolution
+from surefoot._snapshot import Snapshot
+from surefoot._trees import is_staging, is_traced, tracing_users_code
+from surefoot.simulation.fingerprint import digest, fingerprint
 
 NO_ARGS = object()
-Grid = list[dict[str, Any]]
+Axes = list[dict[str, Any]]
 """One `{name: values}` an axis, since JAX would sort the names of a single dict."""
 
 
@@ -26,7 +25,7 @@ class Program:
     """One trace of a trial. All that is compiled or hashed comes from it, so they cannot differ."""
 
     def __init__(self, closed: Any) -> None:
-        self.closed, self.outline = closed, outline(closed)
+        self.closed = closed
         self.shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in closed.out_avals]
         self.each = sum(math.prod(s.shape) * s.dtype.itemsize for s in self.shapes)
         """The bytes of one result."""
@@ -43,45 +42,21 @@ class Program:
 _program = functools.lru_cache(maxsize=64)(Program)
 
 
-@dataclasses.dataclass
-class _Latest:
-    """The jitted trial, whose own cache holds a trace for each set of shapes and settings."""
-
-    function: Any = None
-
-
-@functools.lru_cache(maxsize=64)
-def _latest(leaves: tuple[Any, ...], structure: Any) -> _Latest:
-    return _Latest()
-
-
 class Study:
     """A trial with its key and arguments. Job j is trial j // points, at point j % points."""
 
-    def __init__(
-        self, trial: Any, key: PRNGKeyArray, args: PyTree, grid: Grid, *, afresh: bool = False
-    ) -> None:
-        """With `afresh`, an earlier trace is used only if the trial still computes the same."""
+    def __init__(self, trial: Any, key: PRNGKeyArray, args: PyTree, grid: Axes) -> None:
         if not callable(trial):
             raise ValueError(f"`trial` must be a function of a key, not {type(trial).__name__}.")
-        if inspect.ismethod(trial):
-            # Its object may have changed since the last study, so it counts as a new function.
-            trial = functools.partial(trial)
         args = jax.tree.map(_checked, args)
         numbers, rest = eqx.partition((trial, args, grid), (eqx.is_array, *[eqx.is_array_like] * 2))
         key, numbers = jax.tree.map(_off_mesh, (key, numbers))
-        leaves, structure = jax.tree.flatten(rest)
         self.key, self.numbers, self.sizes = key, numbers, _sizes(grid)
-        self.texts = [leaf for leaf in leaves if isinstance(leaf, str)]
-        latest, fresh = _latest(tuple(leaves), structure), _job(leaves, structure)
-        self.function = fresh if afresh or latest.function is None else latest.function
-        closed, self.out = jax.make_jaxpr(self.function, return_shape=True)(*self._at(0))
+        self.texts = [leaf for leaf in jax.tree.leaves(rest) if isinstance(leaf, str)]
+        self.function = _job(Snapshot(rest), jax.tree.structure(rest))
+        with tracing_users_code():
+            closed, self.out = jax.make_jaxpr(self.function, return_shape=True)(*self._at(0))
         self.is_traced = is_traced((key, numbers, closed.consts)) or is_staging()
-        if latest.function is not None and afresh and not self.is_traced:
-            earlier = latest.function.trace(*self._at(0)).jaxpr
-            if _program(earlier).outline == outline(fresh.trace(*self._at(0)).jaxpr):
-                self.function = latest.function
-        latest.function = self.function
 
     def _at(self, index: Any) -> tuple[Array, PyTree, Any]:
         return self.key, self.numbers, np.int32(index) if isinstance(index, int) else index
@@ -133,20 +108,27 @@ def _off_mesh(leaf: Any) -> Any:
 
 
 def _checked(leaf: Any) -> Any:
-    """A table as an array, which float32 must be able to resolve."""
+    """A table as an array, which JAX's precision must be able to hold."""
+    if isinstance(leaf, int):
+        check_integers(np.asarray(leaf), "args")
     if isinstance(leaf, jax.Array) or not hasattr(leaf, "__array__"):
         return leaf
-    array = np.asarray(leaf)
+    array = np.array(leaf)  # JAX may remember what it made of this very array before it changed
+    check_integers(array, "args")
     if array.dtype == np.float64 and array.ndim and array.size and np.isfinite(array).all():
         check_resolution(array.reshape(len(array), -1), "args")
     return array
 
 
-def _sizes(grid: Grid) -> tuple[int, ...]:
+def _sizes(grid: Axes) -> tuple[int, ...]:
     return tuple(len(values) for axis in grid for values in axis.values())
 
 
-def _job(leaves: list[Any], structure: Any) -> Any:
+@functools.lru_cache(maxsize=64)
+def _job(rest: Snapshot, structure: Any) -> Any:
+    """The jitted trial, whose own cache holds a trace for each set of shapes and settings."""
+    leaves = jax.tree.leaves(rest.value)
+
     @jax.jit
     def job(key: Array, numbers: PyTree, index: Array) -> PyTree:
         trial, args, grid = eqx.combine(numbers, jax.tree.unflatten(structure, leaves))

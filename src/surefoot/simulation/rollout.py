@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from surefoot._inputs import check_size, per_axis, random_key, setting
+from surefoot._inputs import check_kind, check_size, per_axis, random_key, setting
 from surefoot._linalg import norm
 from surefoot._trees import jit
 from surefoot._xla import scan
@@ -63,9 +63,11 @@ class Rollout(eqx.Module):
     final_time: Float[Array, ""]
     """The duration, or the instant at which the plant's `until` ended the run."""
     final_state: Float[Array, " state"]
+    ended: Bool[Array, ""]
+    """Whether `until` ended the run. Its metrics then cover less time than another run's."""
     saturated: Bool[Array, ""]
-    """Whether the input ever met its limits."""
-    learner: Any
+    """Whether the input was ever clipped."""
+    learner: Any = eqx.field(metadata={"tabled": False})
     """The adaptive element at the end, ready to predict or to start another run."""
     status: Int[Array, ""]
 
@@ -100,12 +102,8 @@ def rollout(
         record: the names of the fields of `Sample` to keep, a function of a `Sample`, or None.
         state_limit: a run has diverged once its state is this large in size, or not finite.
     """
-    for name, value, kind in (
-        ("plant", plant, Plant),
-        ("controller", controller, AbstractController),
-    ):
-        if not isinstance(value, kind):
-            raise ValueError(f"`{name}` must be a {kind.__name__}, not {type(value).__name__}.")
+    check_kind(plant, Plant, "plant")
+    check_kind(controller, AbstractController, "controller")
     if key is None and plant.is_random:
         raise ValueError("This plant has noise, so `rollout` needs a `key`.")
     if record is not None and not callable(record):
@@ -216,8 +214,18 @@ def _rollout(
             label = residual + draw.disturbance + draw.label_error
         else:
             label = jnp.where(command.labelled, command.label, now.label)
-        told = label, active, measured, command.report
-        sample = Sample(t, x, u, command.target, residual, command.prediction, *told)
+        sample = Sample(
+            t,
+            x,
+            u,
+            command.target,
+            residual,
+            command.prediction,
+            label,
+            active,
+            measured,
+            command.report,
+        )
 
         after, span, ends = _period(plant, schedule, t, x, u, draw)
         after = jnp.where((jnp.abs(after) < limit).all(), after, jnp.nan)
@@ -261,6 +269,7 @@ def _rollout(
         metrics=Metrics(*jnp.where(diverged | jnp.isnan(end.totals), jnp.inf, end.totals)),
         final_time=end.end_time,
         final_state=end.x,
+        ended=~end.active & ~diverged,
         saturated=end.saturated,
         learner=loop.controller.learner(control),
         status=jnp.where(diverged, jnp.int32(Status.DIVERGED), loop.controller.status(control)),

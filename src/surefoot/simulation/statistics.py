@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from surefoot._inputs import exact_floats, setting
+from surefoot._inputs import check_same_order, exact_floats, setting
 
 
 class Estimate(NamedTuple):
@@ -59,7 +59,7 @@ def difference(a: Any, b: Any, q: float = 0.5, *, confidence: float = 0.95) -> E
     A trial that is infinite in both has no difference. The value counts it as a tie, and each side
     of the interval counts it as the worst case for that side, so it never supports a conclusion.
 
-    For two arrays of booleans this is the difference of their rates.
+    For two arrays of flags, as booleans or as 0 and 1, this is the difference of their rates.
     """
     first, second = _trials(a, "a"), _trials(b, "b")
     if first.shape != second.shape:
@@ -67,7 +67,8 @@ def difference(a: Any, b: Any, q: float = 0.5, *, confidence: float = 0.95) -> E
             f"`a` has {len(first):,} trials and `b` has {len(second):,}, so they cannot be paired. "
             "Run both with the same key and count, and drop no trial."
         )
-    if np.asarray(a).dtype == np.asarray(b).dtype == bool:
+    check_same_order(a=a, b=b)
+    if np.isin([first, second], (0, 1)).all():
         # Only the trials that disagree matter. Each kind may take half of the allowed error.
         each = 1 - _tail(confidence)
         more, less = (rate(flags, confidence=each) for flags in (first > second, first < second))

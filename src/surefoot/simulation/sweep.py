@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
-from surefoot._inputs import floats
+from surefoot._inputs import check_integers, check_resolution, floats
 from surefoot._trees import is_traced
 from surefoot.simulation.monte_carlo import MEMORY, Folder, Progress, run_study
 from surefoot.simulation.program import NO_ARGS
@@ -67,8 +66,8 @@ def _values(values: Any, name: str) -> Any:
             "and functions change the program, so run a study for each of those."
         )
     floats(array, name, infinite=True)
-    if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
-        limits = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
-        if array.min() < limits.min or array.max() > limits.max:
-            raise ValueError(f"`{name}` is too large for {limits.dtype}. Give it as floats.")
+    if isinstance(array, np.ndarray):
+        check_integers(array, name)
+        if array.dtype == np.float64 and np.isfinite(array).all():
+            check_resolution(array.reshape(len(array), -1), name)
     return array

@@ -1,5 +1,6 @@
 """Results as a tidy table: one row a trial, and one column a quantity."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 from jaxtyping import PyTree
 
 from surefoot._trees import replace
-from surefoot.simulation.rollout import Rollout
 from surefoot.simulation.sweep import Sweep
 from surefoot.status import Status
 
@@ -26,7 +26,7 @@ def table(
 
     A column has the name of its leaf, with as much of the path as tells it from the others. A
     vector `x` becomes `x_0`, `x_1`, …, and a leaf named `status` or `…_status` becomes text. The
-    learner of a `Rollout` is state rather than a score, and is left out.
+    learner of a result, and an exploration's tubes and flights, are left out.
 
     Args:
         results: of one study, of one sweep, or a dict of either by name.
@@ -106,11 +106,18 @@ def _leaves(results: PyTree) -> dict[tuple[str | int, ...], Any]:
         is_place = isinstance(key, jax.tree_util.SequenceKey)
         return key.idx if is_place else jax.tree_util.keystr((key,), simple=True)
 
-    def without_learner(node: Any) -> Any:
-        return replace(node, learner=None) if isinstance(node, Rollout) else node
-
-    results = jax.tree.map(without_learner, results, is_leaf=lambda node: isinstance(node, Rollout))
+    results = jax.tree.map(_without_state, results, is_leaf=lambda node: bool(_state(node)))
     return {tuple(map(part, path)): leaf for path, leaf in jax.tree.leaves_with_path(results)}
+
+
+def _state(node: Any) -> list[str]:
+    """The fields of a result that are no scores."""
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
+    return [field.name for field in fields if not field.metadata.get("tabled", True)]
+
+
+def _without_state(node: Any) -> Any:
+    return replace(node, **dict.fromkeys(_state(node))) if _state(node) else node
 
 
 def _shortest(paths: list[tuple[str | int, ...]]) -> list[str]:
