@@ -37,6 +37,7 @@ def test_wing_rock_writes_its_table_and_figures(tmp_path, capsys):
     assert imread(out / "figure.png").std() > 0
 
 
+@pytest.mark.slow
 def test_regression_writes_its_table_and_figure(tmp_path):
     assert main(["regression", "--trials", "2", "--out", str(tmp_path)]) == 0
     errors = pd.read_csv(tmp_path / "errors.csv").groupby("learner").rmse.median()

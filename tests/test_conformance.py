@@ -121,8 +121,7 @@ COVER = (
 )
 
 
-def is_slow(controller, plant):
-    return controller != "mrac" and plant in ("arm", "quadrotor")
+QUICK = ("mrac", "wing"), ("mrac", "quadrotor"), ("composite", "pendulum"), ("filter", "wing")
 
 
 def pytest_generate_tests(metafunc):
@@ -131,7 +130,7 @@ def pytest_generate_tests(metafunc):
     else:
         cases = zip(COVER, PAIRINGS, itertools.cycle((64, 32)))
     suited = [
-        pytest.param(learner, *pair, bits, marks=[pytest.mark.slow] * is_slow(*pair))
+        pytest.param(learner, *pair, bits, marks=[pytest.mark.slow] * (pair not in QUICK))
         for learner, pair, bits in cases
         if not (pair[0] == "filter" and learner in UNBOUNDED)
     ]

@@ -107,6 +107,7 @@ def test_leaving_a_certified_tube_stops_the_run():
     assert (result.status == sf.Status.CONTRADICTED).all()
 
 
+@pytest.mark.slow
 def test_labels_from_outside_the_domain_are_not_learned():
     learner = sf.LACKI(0.01, lipschitz=0.0, prior_bounds=(-3, 3))
     result = hover(
@@ -131,6 +132,7 @@ def test_a_tube_exit_is_reported():
     assert run(learner=sf.KnownFunction(lambda x: jnp.zeros(2))).left_tube.all()
 
 
+@pytest.mark.slow
 def test_monte_carlo_and_vmap_batch_whole_explorations():
     def trial(key):
         result = run(key, jax.random.uniform(key))
@@ -145,6 +147,7 @@ def test_monte_carlo_and_vmap_batch_whole_explorations():
 @pytest.mark.parametrize(
     "make", [lacki, lambda: sf.RobustRegression(0.0, 1.0, key=KEY, hidden=(8,), steps=200)]
 )
+@pytest.mark.slow
 def test_known_samples_give_a_head_start(make):
     t = np.linspace(0, 2, 101)[:, None]
     xs = np.hstack([1 - np.cos(2 * t), 2 * np.sin(2 * t)]).repeat(2, 1) * [0.5, 0.2, 0.5, 0.2]
@@ -153,6 +156,7 @@ def test_known_samples_give_a_head_start(make):
     assert result.learner.count == 6 * 101
 
 
+@pytest.mark.slow
 def test_an_arm_explores_with_a_gaussian_process():
     plant = sf.Plant(plants.arm(), lambda t, x, u: -0.1 * x[2:])
     learner = sf.GaussianProcess(3.0, 0.01, signal_std=0.2)

@@ -58,6 +58,7 @@ def test_optimize_finds_scikit_learns_hyperparameters_in_any_units():
         assert_allclose(model.noise_std / scale, peer.kernel_.k2.noise_level**0.5, rtol=0.02)
 
 
+@pytest.mark.slow
 def test_optimize_copes_with_offsets_and_outputs_in_mixed_units():
     xs = np.linspace(0, 1, 100)
     truth = np.stack([1000 + np.sin(12 * xs), 1e-3 * np.cos(20 * xs)], 1)

@@ -81,6 +81,7 @@ def test_vmap_with_masks_equals_separate_fits(learner):
         assert_allclose(mean, learner.fit(XS, y, where=mask).predict(QUERIES).mean, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_gradients_equal_finite_differences(learner, request, x64):
     learner = LEARNERS[request.node.callspec.params["learner"]]()
     xs, ys, queries = (array.astype(float) for array in (XS, YS, QUERIES))

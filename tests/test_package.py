@@ -10,7 +10,8 @@ import pytest
 import surefoot as sf
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [pytest.param(page, marks=pytest.mark.slow) for page in sorted(ROOT.glob("docs/*.md"))]
 RANKS = {
     "cli": 7,
     "plots": 6,
@@ -47,7 +48,7 @@ def test_imports_point_down(layer):
                 assert layer != "experiments" or other == layer, file
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
 def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
@@ -57,6 +58,7 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda e: e.name)
+@pytest.mark.slow
 def test_the_examples_run(example, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")

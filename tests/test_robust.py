@@ -117,6 +117,7 @@ def test_linear_features_give_least_squares_with_the_residuals_covariance():
     assert_allclose(model.predict([0, 0]).std ** 2, np.diag(covariance), rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_the_defaults_work_in_any_units():
     learner, inside = sf.RobustRegression(key=KEY), 0.8 * XS
     for units, shift, scale, level in (
@@ -129,6 +130,7 @@ def test_the_defaults_work_in_any_units():
         assert np.sqrt(np.mean(((prediction.mean - level) / scale - truth(inside)) ** 2)) < 0.04
 
 
+@pytest.mark.slow
 def test_degenerate_data():
     learner = sf.RobustRegression(base_mean=1.0, base_std=3.0, key=KEY)
     one = learner.fit([2], [5])
@@ -139,6 +141,7 @@ def test_degenerate_data():
     assert_allclose(constant.predict([[0.3, 0], [0.3, 1]]).mean, [2, 1], atol=0.01)
 
 
+@pytest.mark.slow
 def test_fits_vmap_and_masked_rows_count_for_nothing():
     masks = np.stack([XS[:, 0] < 0, XS[:, 0] > 0])
 

@@ -219,6 +219,7 @@ def test_a_diverged_trial_leaves_the_others_alone():
     assert run(starts[0], state_limit=[1, 0.01]).status == sf.Status.DIVERGED
 
 
+@pytest.mark.slow
 def test_gradients_pass_through_the_loop_in_both_modes(x64):
     @jax.jit
     def cost(k1):

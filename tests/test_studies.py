@@ -59,7 +59,10 @@ def test_regression_errors(learner, rmse):
     assert_allclose(np.median(regression.study(learner).rmse), rmse, rtol=0.15)
 
 
-@pytest.mark.parametrize(("plant", "first", "best"), [(landing, 6.24, 1.3), (pendulum, 0.63, 1.0)])
+@pytest.mark.parametrize(
+    ("plant", "first", "best"),
+    [pytest.param(landing, 6.24, 1.3, marks=pytest.mark.slow), (pendulum, 0.63, 1.0)],
+)
 def test_lacki_is_safe_where_recklessness_is_not(plant, first, best):
     task = plant.task("hard")
     lacki, reckless = (exploration.study(task, name, 200) for name in ("lacki", "reckless"))
@@ -69,9 +72,8 @@ def test_lacki_is_safe_where_recklessness_is_not(plant, first, best):
     assert_allclose(np.median(lacki.score[:, [0, -1]], 0), [first, best], rtol=0.05)
 
 
-@pytest.mark.parametrize(
-    ("plant", "best"), [pytest.param(landing, 2.6, marks=pytest.mark.slow), (pendulum, 1.0)]
-)
+@pytest.mark.parametrize(("plant", "best"), [(landing, 2.6), (pendulum, 1.0)])
+@pytest.mark.slow
 def test_robust_regression_reaches_the_best_candidate_safely(plant, best):
     outcome = exploration.study(plant.task("paper"), "robust", 20, episodes=10)
     assert not outcome.violated.any()

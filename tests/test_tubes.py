@@ -81,6 +81,7 @@ def test_no_flight_leaves_either_tube_and_the_tight_one_is_nearly_reached(seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_no_flight_of_an_arm_leaves_either_tube(kind):
     model, x0 = plants.arm(), [0.05, 1.4, 0.8, 0.5]
     controller = sf.CompositeController(k=[[3.0, 0.5], [0.5, 2.0]], slope=[3.0, 4.0])

@@ -135,6 +135,7 @@ def test_a_large_set_is_searched_in_part(model, monkeypatch):
     assert (errors[0] < 1.2 * errors[1]).all()
 
 
+@pytest.mark.slow
 def test_the_fewest_numbers_that_will_do_in_float64(x64):
     xs = np.linspace(0, 1, 29)
     model = tune(xs.tolist(), pd.Series(3 * xs))
