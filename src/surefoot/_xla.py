@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap, sequential_vmap
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from surefoot._kernel import as_one_kernel, as_one_step, may_be_declined
 
@@ -80,11 +80,11 @@ def _differentiated_as(plain: Callable[..., T], fast: Callable[..., T]) -> Calla
 
 
 @custom_vmap
-def _in_any_lane(flag: Bool[Array, "*lanes"]) -> Bool[Array, ""]:
-    return flag.any()
+def _most_in_any_lane(value: Shaped[Array, "*lanes"]) -> Shaped[Array, ""]:
+    return value.max()
 
 
-_in_any_lane.def_vmap(lambda size, batched, flag: (_in_any_lane(flag), False))
+_most_in_any_lane.def_vmap(lambda size, batched, value: (_most_in_any_lane(value), False))
 
 
 @custom_vmap
@@ -111,15 +111,26 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
         def once(carry: tuple[Array, T]) -> tuple[Array, T]:
             return jnp.array(False), body(carry[1], needed)
 
-        return lax.while_loop(lambda carry: carry[0], once, (_in_any_lane(needed), state))[1]
+        return lax.while_loop(lambda carry: carry[0], once, (_most_in_any_lane(needed), state))[1]
 
     def branch(state: T, needed: Array) -> T:
         def once(state: T, _: None) -> tuple[T, None]:
-            return lax.cond(_in_any_lane(needed), change, lambda s, _: s, state, needed), None
+            return lax.cond(_most_in_any_lane(needed), change, lambda s, _: s, state, needed), None
 
         return lax.scan(once, state, length=1)[0]
 
     return _differentiated_as(branch, loop)(state, needed)
+
+
+def skipping(start: Int[Array, ""], loop: Callable[..., T], *args: Any) -> T:
+    """`loop(0, *args)`, where the steps before `start` change nothing. It closes over no array.
+
+    A derivative needs a fixed number of steps, and lanes must share theirs or each step copies.
+    """
+    return _differentiated_as(
+        lambda _, *args: loop(0, *args),
+        lambda start, *args: loop(-_most_in_any_lane(-start), *args),
+    )(start, *args)
 
 
 def sequential(loop: Callable[[], T], on_cpu: Callable[[], T] | None = None) -> T:

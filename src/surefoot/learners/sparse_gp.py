@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
@@ -20,7 +21,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._inputs import setting, whole
 from surefoot._linalg import dot, root
-from surefoot._xla import rarely
+from surefoot._xla import rarely, skipping
 from surefoot.learners.base import Prediction
 from surefoot.learners.kernel import AbstractGaussianProcess
 from surefoot.learners.triangular import (
@@ -36,7 +37,7 @@ _LARGEST_BUDGET = 5000
 
 
 class _Memory(NamedTuple):
-    """The basis, oldest first, with slots to spare so that a point can join before one leaves.
+    """The basis, oldest first, with a slot to spare so that a point can join before one leaves.
 
     A free slot has a row of the identity in both matrices.
     """
@@ -45,7 +46,7 @@ class _Memory(NamedTuple):
     points: Float[Array, "d slots"]
     factor: Float[Array, "slots slots"]
     precision: Float[Array, " slots"]
-    """The diagonal of K⁻¹, which serves only to choose the point to drop."""
+    """The diagonal of K⁻¹, which is kept only to choose the least informative point."""
     mean: Float[Array, "m slots"]
     covariance: Float[Array, "slots slots"]
 
@@ -110,7 +111,7 @@ class SparseGaussianProcess(AbstractGaussianProcess):
         return True
 
     def _empty(self, inputs: int, outputs: int, capacity: int) -> _Memory:
-        n = STRIP * math.ceil((self.budget + 2) / STRIP)
+        n = STRIP * math.ceil((self.budget + 1) / STRIP)
         points, mean = jnp.zeros((inputs, n)), jnp.zeros((outputs, n))
         return _Memory(jnp.int32(0), points, jnp.eye(n), jnp.zeros(n), mean, jnp.eye(n))
 
@@ -150,12 +151,13 @@ class SparseGaussianProcess(AbstractGaussianProcess):
             covariance=memory.covariance - gain[:, None] * gain,
         )
 
-        over, slot = memory.size > self.budget, jnp.int32(0)
+        over, slot, last = memory.size > self.budget, jnp.int32(0), self.budget
         if self.drop == "least_informative":
-            memory, slot = rarely(over, _least_informative, (memory, slot))
-            newest = over & (slot == self.budget)
-            memory, over = rarely(newest, _drop_newest, memory), over & ~newest
-        return rarely(over, _drop, (memory, slot))[0]
+            memory, slot = rarely(
+                novel, functools.partial(_least_informative, last), (memory, slot)
+            )
+        memory, _ = rarely(over & (slot < last), functools.partial(_retire, last), (memory, slot))
+        return rarely(over, functools.partial(_drop_last, last), memory)
 
     def _input_range(self) -> tuple[Array, Array]:
         points, held = self.memory.points, self.memory.slots < self.memory.size
@@ -179,66 +181,65 @@ def _join(state: tuple[_Memory, _Projection, Array], needed: Bool[Array, ""]) ->
     here = needed & (memory.slots == memory.size)
     pivot = jnp.sqrt(novelty + _jitter(x))
     column = jnp.where(needed, jnp.where(here, pivot, features), memory.slots == memory.size)
-    factor = lax.dynamic_update_index_in_dim(memory.factor, column, memory.size, 1)
     memory = memory._replace(
         size=memory.size + needed,
         points=jnp.where(here, x[:, None], memory.points),
-        factor=factor,
-        precision=memory.precision + solve_upper(factor, here.astype(x.dtype)) ** 2,
+        factor=lax.dynamic_update_index_in_dim(memory.factor, column, memory.size, 1),
     )
     own = jnp.where(needed, novelty / pivot, 0)
     return memory, _Projection(features + here * own, spread + here * own, novelty - own**2), x
 
 
-def _least_informative(state: tuple[_Memory, Array], needed: Array) -> tuple[_Memory, Array]:
+def _least_informative(budget: int, state: tuple[_Memory, Array], joined: Array) -> tuple:
     """Dropping point i moves the mean by |αᵢ| / √(K⁻¹)ᵢᵢ, in the kernel's norm."""
-    memory = state[0]
-    alpha = lax.map(lambda mean: solve_upper(memory.factor, mean), memory.mean)
-    loss = (alpha**2).sum(0) / jnp.maximum(memory.precision, 1)
-    return memory, jnp.argmin(jnp.where(memory.slots < memory.size, loss, jnp.inf)).astype(
-        jnp.int32
+    memory, held = state[0], state[0].slots < state[0].size
+    newest = (joined & (memory.slots == memory.size - 1)).astype(float)
+    solved = jax.vmap(solve_upper, (None, 0))(memory.factor, jnp.vstack([newest, memory.mean]))
+    precision = memory.precision + solved[0] ** 2
+    loss = (solved[1:] ** 2).sum(0) / jnp.maximum(precision, 1)
+    slot = jnp.argmin(jnp.where(held, loss, jnp.inf)).astype(jnp.int32)
+    # Most often the point that has just joined is the one to leave, which changes no other.
+    return memory._replace(precision=jnp.where(slot == budget, memory.precision, precision)), slot
+
+
+def _retire(budget: int, state: tuple[_Memory, Array], needed: Bool[Array, ""]) -> tuple:
+    """Turn all that only one point explains onto the last weight, and move later points down.
+
+    It is mostly a recent point, so the loops start at its slot.
+    """
+
+    def turn(first: Array | int, memory: _Memory, slot: Array) -> _Memory:
+        (size, points, factor, precision, mean, covariance), slots = memory, memory.slots
+        own = solve_transposed(factor, ((slots == slot) & (slot < budget)).astype(float), first)
+        precision -= solve_upper(factor, own) ** 2 / jnp.where(slot < budget, _inner(own, own), 1)
+        # The barrier makes the writes below wait for the reads above, which spares a copy.
+        precision, own = lax.optimization_barrier((precision, own))
+        angles = rotations(own[: budget + 1] * jnp.sign(own[slot]))
+        moves = (slots[:budget] >= slot).astype(float)
+        return _Memory(
+            size,
+            jnp.where(slots < slot, points, jnp.roll(points, -1, 1)),
+            sweep(first, sweep(first, factor, *angles, 0), -moves, 1 - moves, 1),
+            jnp.where(slots < slot, precision, jnp.roll(precision, -1)),
+            sweep(first, mean, *angles, 1),
+            sweep(first, sweep(first, covariance, *angles, 0), *angles, 1),
+        )
+
+    slot = jnp.where(needed, state[1], budget)
+    return skipping(slot, turn, state[0], slot), state[1]
+
+
+def _drop_last(budget: int, memory: _Memory, needed: Bool[Array, ""]) -> _Memory:
+    """Free the slot past the budget. If that is not needed, it is free already."""
+    last = memory.slots == budget
+    put = functools.partial(
+        lax.dynamic_update_index_in_dim, update=last.astype(float), index=budget
     )
-
-
-def _drop_newest(memory: _Memory, needed: Bool[Array, ""]) -> _Memory:
-    """The commonest case, which needs no rotation. An unneeded one clears a slot that is free."""
-    size = memory.size - needed
-    here = (memory.slots == size).astype(memory.factor.dtype)
-    precision = memory.precision - solve_upper(memory.factor, here * needed) ** 2
-    # The barrier makes the write below wait for the read above, which spares a copy.
-    precision, here = lax.optimization_barrier((precision, here))
-    put = functools.partial(lax.dynamic_update_index_in_dim, update=here, index=size)
     return _Memory(
-        size,
+        memory.size - needed,
         memory.points,
-        put(memory.factor, axis=1),
-        precision * (1 - here),
-        memory.mean * (1 - here),
+        put(put(memory.factor, axis=0), axis=1),
+        jnp.where(last, 0, memory.precision),
+        jnp.where(last, 0, memory.mean),
         put(put(memory.covariance, axis=0), axis=1),
     )
-
-
-def _drop(state: tuple[_Memory, Array], needed: Bool[Array, ""]) -> tuple[_Memory, Array]:
-    (size, points, factor, precision, mean, covariance), slots = state[0], state[0].slots
-    slot = jnp.where(needed, state[1], len(slots))
-    own = solve_transposed(factor, (slots == slot).astype(factor.dtype))
-    cos, sin = rotations(own)
-    precision -= solve_upper(factor, own) ** 2 / jnp.where(needed, _inner(own, own), 1)
-
-    def close_up(array: Array) -> Array:
-        later = lax.optimization_barrier(jnp.roll(array.reshape(-1), -1)).reshape(array.shape)
-        return jnp.where(slots < slot, array, jnp.where(slots < len(slots) - 1, later, 0))
-
-    def free_last(matrix: Array) -> Array:
-        last, one = len(slots) - 1, jnp.ones((1, 1), matrix.dtype)
-        return lax.dynamic_update_slice(lax.optimization_barrier(matrix), one, (last, last))
-
-    memory = _Memory(
-        size - needed,
-        close_up(points),
-        free_last(close_up(sweep(factor, cos, sin))),
-        close_up(precision),
-        sweep(mean, cos, sin, axis=1).T,
-        free_last(sweep(sweep(covariance, cos, sin), cos, sin, axis=1)),
-    )
-    return memory, state[1]

@@ -46,8 +46,8 @@ def _substitute(block: Array, rhs: Array, order: range) -> list[Array]:
     return [solved[i] for i in range(STRIP)]
 
 
-def solve_transposed(upper: Matrix, b: Vector) -> Vector:
-    """The x with `upper.T @ x == b`."""
+def solve_transposed(upper: Matrix, b: Vector, first: Array | int = 0) -> Vector:
+    """The x with `upper.T @ x == b`, where `b` is zero before `first`."""
 
     def solve(index: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
         (x, explained), start = state, index * STRIP
@@ -55,7 +55,7 @@ def solve_transposed(upper: Matrix, b: Vector) -> Vector:
         x = _with_strip(x, _substitute(_strip(rows, start, 1).T, rhs, range(STRIP)), start)
         return x, _combine(explained, _strip(x, start), rows)
 
-    return lax.fori_loop(0, len(b) // STRIP, solve, (jnp.zeros_like(b), jnp.zeros_like(b)))[0]
+    return lax.fori_loop(first // STRIP, len(b) // STRIP, solve, (jnp.zeros_like(b),) * 2)[0]
 
 
 def solve_upper(upper: Matrix, b: Vector) -> Vector:
@@ -76,24 +76,28 @@ def solve_upper(upper: Matrix, b: Vector) -> Vector:
 def rotations(v: Vector) -> tuple[Vector, Vector]:
     """The cosines and sines of the Givens rotations that sweep `v` down onto the last axis.
 
-    The last pair erases that axis. If `v` is zero, they all leave everything as it is.
+    Those before its first entry that is not zero, which must be positive, change nothing.
     """
     _, squares = lax.scan(lambda total, a: (total + a**2, total + a**2), jnp.zeros_like(v[0]), v)
-    begun = squares[1:] > 0
-    after = jnp.sqrt(jnp.where(begun, squares[1:], 1))
-    before = jnp.concatenate([v[:1], jnp.where(begun, after, 0)[:-1]])
-    return jnp.append(before / after, 0), jnp.append(jnp.where(begun, v[1:] / after, 1), ~begun[-1])
+    begun = squares > 0
+    length = jnp.sqrt(jnp.where(begun, squares, 1))
+    cos, sin = length[:-1] / length[1:], v[1:] / length[1:]
+    return jnp.where(begun[:-1], cos, 0), jnp.where(begun[:-1], sin, 1)
 
 
-def sweep(matrix: Array, cos: Vector, sin: Vector, axis: int = 0) -> Array:
-    """Apply `rotations` to the lines along `axis`, and return the lines as rows."""
+def sweep(first: Array | int, matrix: Array, cos: Vector, sin: Vector, axis: int) -> Array:
+    """Apply `rotations` to the lines along `axis`, from `first` on. The last line is left stale."""
 
-    def line(index: Array | int) -> Array:
-        return lax.dynamic_index_in_dim(matrix, index, axis, False, allow_negative_indices=False)
+    def line(matrix: Array, index: Array | int) -> Array:
+        part = lax.dynamic_index_in_dim(matrix, index, axis, False, allow_negative_indices=False)
+        return lax.optimization_barrier(part)  # so that the write below is in place
 
-    def rotate(swept: Array, turn: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        index, cos, sin = turn
-        row = lax.optimization_barrier(line(index))
-        return cos * swept + sin * row, sin * swept - cos * row
+    def rotate(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (matrix, swept), row = state, line(state[0], i + 1)
+        done, swept = lax.optimization_barrier(
+            (sin[i] * swept - cos[i] * row, cos[i] * swept + sin[i] * row)
+        )
+        put = functools.partial(lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+        return put(matrix, done, i, axis), swept
 
-    return lax.scan(rotate, line(0), (jnp.arange(1, len(cos) + 1), cos, sin))[1]
+    return lax.fori_loop(first, len(cos), rotate, (matrix, line(matrix, first)))[0]
