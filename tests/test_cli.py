@@ -16,9 +16,10 @@ from surefoot.simulation.checkpoint import sole_writer
 QUICK = ["wing-rock", "--trials", "8", "--duration", "2"]
 
 
-def test_wing_rock_writes_its_table_and_figures(tmp_path, capsys):
-    assert main([*QUICK, "--out", str(tmp_path / "new" / "folder")]) == 0
-    out = tmp_path / "new" / "folder"
+@pytest.mark.parametrize("few", ["lacki,pd", pytest.param(None, marks=pytest.mark.slow)])
+def test_wing_rock_writes_its_table_and_figures(few, tmp_path, capsys):
+    out, names = tmp_path / "new" / "folder", (few or "lacki,gp,rbf,pd,hold,ideal").split(",")
+    assert main([*QUICK, "--out", str(out), *(["--controllers", few] if few else [])]) == 0
     assert sorted(file.name for file in out.iterdir()) == [
         "checkpoints",
         "figure.png",
@@ -27,13 +28,13 @@ def test_wing_rock_writes_its_table_and_figures(tmp_path, capsys):
         "trials.csv",
     ]
     table = pd.read_csv(out / "trials.csv")
-    assert table.controller.unique().tolist() == ["lacki", "gp", "rbf", "pd", "hold", "ideal"]
-    assert table.trial.tolist() == list(range(8)) * 6
+    assert table.controller.unique().tolist() == names
+    assert table.trial.tolist() == list(range(8)) * len(names)
     scores = table[["angle_error", "rate_error", "prediction_error", "control_effort"]]
     assert np.isinf(scores).all(axis=1).equals(table.status == "diverged")
     median = np.log(table[table.controller == "lacki"].angle_error).median()
     assert f"{median:.2f}" in capsys.readouterr().out
-    assert (pd.read_csv(out / "timings.csv").longest_seconds > 0).sum() == 5 * 3 * 2
+    assert (pd.read_csv(out / "timings.csv").longest_seconds > 0).sum() == (len(names) - 1) * 3 * 2
     assert imread(out / "figure.png").std() > 0
 
 

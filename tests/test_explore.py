@@ -99,6 +99,7 @@ def hover(residual, learner, **options):
     )
 
 
+@pytest.mark.slow
 def test_leaving_a_certified_tube_stops_the_run():
     """The gust comes after the only label, so the learner never sees it."""
     learner = sf.LACKI(0.01, lipschitz=0.0, prior_bounds=(-0.1, 0.1))

@@ -132,6 +132,7 @@ def test_one_trial_is_replayed_alone_and_can_record_more():
     assert sf.replay(trial, 6, key=jax.random.key(3))["key"] == keys(7)[6]
 
 
+@pytest.mark.slow
 def test_a_closed_loop_in_lockstep_agrees_and_lowers_for_cuda(monkeypatch):
     fly, key = wing_rock.trial("lacki", 0.2), jax.random.key(0)
     study = Study(fly, key, NO_ARGS, [])

@@ -122,10 +122,10 @@ class AbstractOnlineLearner(AbstractLearner):
             )
         if not is_traced(where) and not where:
             return self
-        given = self._by_name(x)
-        label = y if self.layout is None else self.layout.labels_by_name(y)
+        known = self.layout
+        given, label = (x, y) if known is None else (known.by_name(x), known.labels_by_name(y))
         x, y = floats(given, "x"), floats(label, "y")
-        layout = Layout.agreed(self.layout, x.shape, y.shape)
+        layout = Layout.agreed(known, x.shape, y.shape)
         learner = self
         if is_traced((self, x, y, where)) or is_staging():
             if not self.reserved:
