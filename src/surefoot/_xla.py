@@ -1,7 +1,7 @@
 """What it takes to make sequential code fast in XLA. Nothing here changes a result."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -57,13 +57,14 @@ def _least_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Ar
     return least(primals[0]), tangents[0][jnp.argmin(primals[0])]
 
 
-def fetch(array: Array, index: Int[Array, ""]) -> Array:
-    """`array[index]`, for several readers.
+def fetch(array: Array, start: Sequence[Array | int], size: Sequence[int]) -> Array:
+    """A dynamic slice, for several readers.
 
     From JAX 0.12, a loop in which two operations each read 256 KiB is refused one kernel, however
     little of it they use. So the slice of a large array is copied out first.
     """
-    part = lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
+    indices = [jnp.asarray(index, jnp.int32) for index in start]
+    part = lax.dynamic_slice(array, indices, size, allow_negative_indices=False)
     return lax.optimization_barrier(part) if array.nbytes > 250_000 else part
 
 

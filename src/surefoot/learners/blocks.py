@@ -54,9 +54,14 @@ def _read(entry: Array) -> Array:
     return lax.stop_gradient(entry).astype(jnp.float32).view(jnp.int32) & (_BIAS - 1)
 
 
-def _entry(level: Array, block: Array, row: int, slot: Array) -> Int[Array, ""]:
-    start = block, jnp.int32(level.shape[1] + row), slot
-    return _read(lax.dynamic_slice(level, start, (1, 1, 1), allow_negative_indices=False)[0, 0, 0])
+def _block(level: Array, block: Array) -> Float[Array, "rows size"]:
+    return fetch(level, (block, 0, 0), (1, *level.shape[1:]))[0]
+
+
+def _child(level: Array, block: Array, slot: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    """The index of the child in a slot, and its count."""
+    entries = fetch(level, (block, level.shape[1] + _CHILD, slot), (1, 2, 1))
+    return _read(entries[0, 0, 0]), _read(entries[0, 1, 0])
 
 
 def _shapes(inputs: int, outputs: int, capacity: int) -> list[tuple[int, int, int]]:
@@ -228,7 +233,7 @@ def _visit(
 
     def read(block: Array, count: Array, found: _Found) -> _Found:
         held = jnp.arange(levels[-1].shape[2], dtype=jnp.int32) < count
-        scores = scores_of(fetch(levels[-1], block), x, distance, score)
+        scores = scores_of(_block(levels[-1], block), x, distance, score)
         lows = [least(jnp.where(held, values, jnp.inf)) for values in scores]
         both = zip(lows, found.best, found.winners, strict=True)
         pairs = [
@@ -238,7 +243,7 @@ def _visit(
 
     def descend(block: Array, count: Array, path: Path, found: _Found) -> _Found:
         level = levels[len(path)]
-        children = fetch(level, block)
+        children = _block(level, block)
         sides, index = rows_of(children), jnp.arange(children.shape[1], dtype=jnp.int32)
         gap = distance.to_boxes(x, sides[:d], [-side for side in sides[rows : rows + d]])
         bounds = score(gap, sides[d:rows] + sides[rows + d : 2 * rows], box=True)
@@ -254,7 +259,7 @@ def _visit(
         def enter(carry: tuple[Array, _Found]) -> tuple[Array, _Found]:
             key, found = carry
             slot, depth = key & mask, len(path) + 1
-            child, count = (_entry(level, block, row, slot) for row in (_CHILD, _COUNT))
+            child, count = _child(level, block, slot)
             if depth < len(levels) - 1:
                 found = descend(child, count, (*path, slot), found)
             else:
