@@ -30,6 +30,13 @@ def x64():
 
 
 @pytest.fixture
+def on_cpu():
+    """For what is particular to a CPU, on a machine that also has a GPU."""
+    with jax.default_device("cpu"):
+        yield
+
+
+@pytest.fixture
 def compilations():
     """A list that grows by one each time XLA compiles."""
     events = []

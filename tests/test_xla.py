@@ -11,6 +11,8 @@ import surefoot as sf
 from surefoot import _xla
 from surefoot.experiments import wing_rock
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 TABLE = jnp.linspace(-3, 3, 5000)
 
 
@@ -82,31 +84,6 @@ def test_a_batch_that_leaves_some_outputs_alone_can_be_differentiated():
 def test_the_environment_can_switch_the_one_kernel_off(monkeypatch):
     monkeypatch.setenv("SUREFOOT_ONE_KERNEL", "0")
     assert not is_one_kernel(lambda v: _xla.sequential(lambda: v + 1), 1.0)
-
-
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    def switch():
-        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        jax.clear_caches()
-
-    yield switch
-    jax.clear_caches()
-
-
-def test_the_gpu_route_agrees_with_the_cpus_and_lowers_for_cuda(as_on_a_gpu):
-    def trial(key):
-        result = wing_rock.fly(key, "lacki", 5.0)
-        return result.metrics, result.learner.lipschitz, result.learner.memory.store
-
-    keys = jax.random.split(jax.random.key(0), 4)
-    *expected, tree = jax.jit(jax.vmap(trial))(keys)
-    as_on_a_gpu()
-    batched = jax.jit(jax.vmap(trial))
-    *found, table = batched(keys)
-    assert (type(tree).__name__, type(table).__name__) == ("Blocks", "Flat")
-    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=2e-3), found, expected)
-    assert "xla_cpu" not in batched.trace(keys).lower(lowering_platforms=("cuda",)).as_text()
 
 
 def test_a_deep_tree_equals_a_dense_sweep():

@@ -1,6 +1,7 @@
 """What it takes to make sequential code fast in XLA. Nothing here changes a result."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 LANES = 32
 """XLA's CPU backend splits a longer reduction into a tree, which it does not vectorise."""
+_PARTS, _SHORTEST_PART = 8, 32
+_CHEAP_TO_COPY = 2**13
 
 
 def runs_in_lockstep() -> bool:
@@ -55,6 +58,20 @@ def least(values: Float[Array, " n"]) -> Float[Array, ""]:
 @least.defjvp
 def _least_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return least(primals[0]), tangents[0][jnp.argmin(primals[0])]
+
+
+@jax.custom_jvp
+def least_of_each(rows: list[Array]) -> list[Array]:
+    """`least` of each row. A GPU takes them in one pass, or it would store what they share."""
+    if not runs_in_lockstep():
+        return [least(row) for row in rows]
+    top = [jnp.asarray(jnp.inf, row.dtype) for row in rows]
+    return lax.reduce(rows, top, lambda a, b: list(map(lax.min, a, b)), (0,))
+
+
+@least_of_each.defjvp
+def _least_of_each_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], list[Array]]:
+    return jax.jvp(lambda rows: [least(row) for row in rows], primals, tangents)
 
 
 def fetch(array: Array, start: Sequence[Array | int], size: Sequence[int]) -> Array:
@@ -103,7 +120,8 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
 
     `change` must leave the state alone if told that it is not needed, and close over no array.
     XLA copies the buffers that pass through a `cond`, but not those of a loop that runs once or
-    never. Under `vmap` the loop runs for all lanes if any needs it, which saves a second copy.
+    never. A GPU, though, asks the host whether to go on with a loop, and takes a branch by itself.
+    Under `vmap` the change runs for all lanes if any needs it, which saves a second copy.
     """
 
     def loop(state: T, needed: Array) -> T:
@@ -120,7 +138,20 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
 
         return lax.scan(once, state, length=1)[0]
 
-    return _differentiated_as(branch, loop)(state, needed)
+    is_small = sum(leaf.size for leaf in jax.tree.leaves(state)) <= _CHEAP_TO_COPY
+    fast = branch if runs_in_lockstep() and is_small else loop
+    return _differentiated_as(branch, fast)(state, needed)
+
+
+def over_prefix(count: Int[Array, ""], size: int, read: Callable[[int], T]) -> T:
+    """`read(n)`, for a fixed n from `count` to `size`, of which few are compiled.
+
+    n is a multiple of `LANES`, as `size` must be. Lanes share the largest `count`.
+    """
+    part = LANES * max(_SHORTEST_PART, math.ceil(size / LANES / _PARTS))
+    sizes = [*range(0, size, part), size]
+    index = lax.div(_most_in_any_lane(count) + (part - 1), jnp.asarray(part, count.dtype))
+    return lax.switch(index, [functools.partial(read, n) for n in sizes])
 
 
 def skipping(start: Int[Array, ""], loop: Callable[..., T], *args: Any) -> T:

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from surefoot._linalg import root
+from surefoot._xla import runs_in_lockstep
 
 Norm = Literal["max", 1, 2]
 
@@ -76,4 +77,6 @@ class Distance(eqx.Module):
 
 def larger(a: Array, b: Array | float) -> Array:
     """`jnp.maximum` without its care for NaN, which takes a CPU three instructions, not one."""
+    if runs_in_lockstep():
+        return jnp.maximum(a, b)  # which XLA fuses into the search, as it does not a `where`
     return jnp.where(a > b, a, b)

@@ -21,6 +21,7 @@ from surefoot.learners.tables import Best, Flat, Latest
 from surefoot.status import Status, keep_first
 
 _LARGEST_TABLE = 20_000
+_SCORES_AT_ONCE = 2**26
 
 
 class _Memory(NamedTuple):
@@ -262,7 +263,31 @@ class LACKI(AbstractOnlineLearner):
         return sequential(lambda: self._probe(x)[0])
 
     def _predict_many(self, xs: Array) -> Prediction:
+        if runs_in_lockstep():
+            return self._side_by_side(lambda x: self._probe(x)[0], xs)
         return scan(lambda _, x: (None, self._probe(x)[0]), None, xs, len(xs))[1]
+
+    def _side_by_side(self, search: Callable[[Any], Any], rows: Any) -> Any:
+        """`search` for each row, in batches that leave room for a score of every sample."""
+        assert self.layout is not None
+        samples = self.budget or self.window or self.layout.capacity
+        return lax.map(search, rows, batch_size=_SCORES_AT_ONCE // (samples + 1) + 1)
+
+    def _fit(self, xs: Array, ys: Array, where: Array) -> _Memory:
+        if not isinstance(self.memory.store, Flat):
+            return super()._fit(xs, ys, where)
+        store = self.memory.store.packed(jnp.concatenate([xs, ys], 1), where)
+
+        def meet(row: tuple[Array, ...]) -> tuple[Array, Array]:
+            x, y, wanted, count = row
+            slope, clash = self._steepest(replace(store, filled=count), x, y, wanted)
+            return jnp.where(wanted, slope, 0), wanted & (clash | self._strays(y))
+
+        slopes, clashes = self._side_by_side(meet, (xs, ys, where, where.cumsum(dtype=jnp.int32)))
+        steepest = slopes.max(0)
+        slope = jnp.where(steepest > self.memory.slope, steepest, self.memory.slope)
+        largest = jnp.abs(lax.stop_gradient(ys)).max(0, where=where[:, None], initial=0)
+        return _Memory(store, slope, largest, clashes.any())
 
     def _update(self, x: Array, y: Array) -> _Memory:
         return self._absorb(x, y, jnp.array(True), None)
@@ -270,11 +295,9 @@ class LACKI(AbstractOnlineLearner):
     def _absorb(self, x: Array, y: Array, wanted: Array, hint: _Envelope | None) -> _Memory:
         store, slope, largest, clash = self.memory
         distance, allowance = self._distance(), self._allowance()
-        slopes, stray = Slopes(y, allowance), jnp.array(False)
-        if self.prior_bounds is not None:
-            (low, high), error = self.prior_bounds, allowance / 2 + rounding(y)
-            stray = wanted & ((y + error < low) | (y - error > high)).any()
+        stray = wanted & self._strays(y)
         if self.window:
+            slopes = Slopes(y, allowance)
             store, slope, largest, clash = store.slide(x, slopes, stray, wanted, distance)
             floor = self._floor(len(y))
             return _Memory(store, jnp.where(slope > floor, slope, floor), largest, clash)
@@ -286,17 +309,26 @@ class LACKI(AbstractOnlineLearner):
         # Only a label outside [l − λ, u + λ] can steepen the slope, and that is rare.
         outside = ((y - allowance > upper) | (y + allowance < lower)).any()
         outside = wanted & (outside | (asked != x).any())
-
-        def steepen() -> tuple[Array, Array]:
-            start = [*(-slope[j] for j in range(len(y))), jnp.zeros((), x.dtype)]
-            least, _ = store.search(x, distance, slopes, start, outside)
-            return -jnp.stack(least[:-1]), least[-1] < 0
-
-        slope, clashes = lax.cond(outside, steepen, lambda: (slope, jnp.array(False)))
+        slope, clashes = lax.cond(
+            outside, lambda: self._steepest(store, x, y, outside), lambda: (slope, jnp.array(False))
+        )
         if self.budget:
             store = store.offer(x, y, wanted, distance, slope if self.adapt else self._constant())
         largest = jnp.maximum(largest, jnp.where(wanted, jnp.abs(lax.stop_gradient(y)), 0))
         return _Memory(store, slope, largest, clash | clashes | stray)
+
+    def _steepest(self, store: Any, x: Array, y: Array, needed: Array) -> tuple[Array, Array]:
+        """The slope once a sample has met those in `store`, and whether it clashes with one."""
+        start = [*(-self.memory.slope[j] for j in range(len(y))), jnp.zeros((), x.dtype)]
+        least, _ = store.search(x, self._distance(), Slopes(y, self._allowance()), start, needed)
+        return -jnp.stack(least[:-1]), least[-1] < 0
+
+    def _strays(self, y: Array) -> Bool[Array, ""]:
+        """Whether a label lies farther outside the prior bounds than noise allows."""
+        if self.prior_bounds is None:
+            return jnp.array(False)
+        (low, high), error = self.prior_bounds, self._allowance() / 2 + rounding(y)
+        return ((y + error < low) | (y - error > high)).any()
 
     def _input_range(self) -> tuple[Array, Array]:
         xs, _, held = self.memory.store.samples()

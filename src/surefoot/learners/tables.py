@@ -5,6 +5,7 @@ learner that forgets, whose time and memory then never change.
 """
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import equinox as eqx
@@ -13,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._trees import replace
-from surefoot._xla import LANES, least, least_integer
+from surefoot._xla import LANES, least, least_integer, least_of_each, over_prefix
 from surefoot.learners.distance import Distance
 from surefoot.learners.scores import Ceilings, Score, Slopes, rows_of, scores_of
 
@@ -23,7 +24,7 @@ def _blank(rows: int, size: int) -> Float[Array, "rows slots"]:
 
 
 def _least(scores: list[Array], among: Array) -> list[Array]:
-    return [least(jnp.where(among, values, jnp.inf)) for values in scores]
+    return least_of_each([jnp.where(among, values, jnp.inf) for values in scores])
 
 
 class AbstractTable(eqx.Module):
@@ -49,8 +50,20 @@ class AbstractTable(eqx.Module):
         self, x: Array, distance: Distance, score: Score, start: list[Array], needed: Array
     ) -> tuple[list[Array], tuple[()]]:
         """The least of each score and its `start`, over all samples."""
-        found = _least(scores_of(self.data, x, distance, score), self.held)
+
+        def read(n: int) -> list[Array]:
+            if not n:
+                return [jnp.full_like(value, jnp.inf) for value in start]
+            return _least(
+                scores_of(self.data[:, :n], x, distance, score), self.slots[:n] < self.filled
+            )
+
+        found = self._reading(read, needed)
         return [jnp.where(f < s, f, s) for f, s in zip(found, start, strict=True)], ()
+
+    def _reading(self, read: Callable[[int], list[Array]], needed: Array) -> list[Array]:
+        """`read` of as many of the first slots as can matter."""
+        return read(len(self.slots))
 
 
 class Flat(AbstractTable):
@@ -68,6 +81,15 @@ class Flat(AbstractTable):
         # An unwanted sample is written too, past the count, where nothing reads it.
         data = lax.dynamic_update_index_in_dim(self.data, sample, self.filled, 1)
         return replace(self, data=data, filled=self.filled + wanted)
+
+    def packed(self, samples: Float[Array, "n d+m"], where: Bool[Array, " n"]) -> Self:
+        """The table with these samples and no others."""
+        slots = jnp.where(where, jnp.cumsum(where) - 1, len(self.slots))
+        data = self.data.at[:, slots].set(samples.T, mode="drop")
+        return replace(self, data=data, filled=where.sum(dtype=jnp.int32))
+
+    def _reading(self, read: Callable[[int], list[Array]], needed: Array) -> list[Array]:
+        return over_prefix(jnp.where(needed, self.filled, 0), len(self.slots), read)
 
 
 class Latest(AbstractTable):

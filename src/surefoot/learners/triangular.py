@@ -2,13 +2,17 @@
 
 XLA cannot put a call to LAPACK or to its matrix library inside a kernel, and one such call in a
 control loop slows every step of it. These take a square matrix in strips of `STRIP` rows.
+On a GPU each turn of a loop costs several launches, so there they take the matrix whole.
 """
 
 import functools
 
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
+
+from surefoot._xla import runs_in_lockstep
 
 STRIP = 8
 
@@ -30,6 +34,8 @@ def _combine(total: Vector, weights: Array, rows: Float[Array, "strip n"]) -> Ve
 
 def vecmat(v: Vector, matrix: Matrix) -> Vector:
     """`v @ matrix`."""
+    if runs_in_lockstep():
+        return (v[:, None] * matrix).sum(0)
 
     def add(index: Array, total: Vector) -> Vector:
         return _combine(total, _strip(v, index * STRIP), _strip(matrix, index * STRIP))
@@ -48,6 +54,8 @@ def _substitute(block: Array, rhs: Array, order: range) -> list[Array]:
 
 def solve_transposed(upper: Matrix, b: Vector, first: Array | int = 0) -> Vector:
     """The x with `upper.T @ x == b`, where `b` is zero before `first`."""
+    if runs_in_lockstep():
+        return solve_triangular(upper, b, trans="T")
 
     def solve(index: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
         (x, explained), start = state, index * STRIP
@@ -60,6 +68,8 @@ def solve_transposed(upper: Matrix, b: Vector, first: Array | int = 0) -> Vector
 
 def solve_upper(upper: Matrix, b: Vector) -> Vector:
     """The x with `upper @ x == b`."""
+    if runs_in_lockstep():
+        return solve_triangular(upper, b)
 
     def solve(index: Array, x: Vector) -> Vector:
         start = len(b) - (index + 1) * STRIP
@@ -78,7 +88,10 @@ def rotations(v: Vector) -> tuple[Vector, Vector]:
 
     Those before its first entry that is not zero, which must be positive, change nothing.
     """
-    _, squares = lax.scan(lambda total, a: (total + a**2, total + a**2), jnp.zeros_like(v[0]), v)
+    if runs_in_lockstep():
+        squares = jnp.cumsum(v**2)
+    else:
+        _, squares = lax.scan(lambda total, a: (total + a**2,) * 2, jnp.zeros_like(v[0]), v)
     begun = squares > 0
     length = jnp.sqrt(jnp.where(begun, squares, 1))
     cos, sin = length[:-1] / length[1:], v[1:] / length[1:]
@@ -87,6 +100,8 @@ def rotations(v: Vector) -> tuple[Vector, Vector]:
 
 def sweep(first: Array | int, matrix: Array, cos: Vector, sin: Vector, axis: int) -> Array:
     """Apply `rotations` to the lines along `axis`, from `first` on. The last line is left stale."""
+    if runs_in_lockstep():
+        return _sweep_whole(matrix.swapaxes(0, axis), cos[:, None], sin[:, None]).swapaxes(0, axis)
 
     def line(matrix: Array, index: Array | int) -> Array:
         part = lax.dynamic_index_in_dim(matrix, index, axis, False, allow_negative_indices=False)
@@ -101,3 +116,11 @@ def sweep(first: Array | int, matrix: Array, cos: Vector, sin: Vector, axis: int
         return put(matrix, done, i, axis), swept
 
     return lax.fori_loop(first, len(cos), rotate, (matrix, line(matrix, first)))[0]
+
+
+def _sweep_whole(rows: Array, cos: Array, sin: Array) -> Array:
+    """What each rotation hands on is linear in what it got, so a parallel scan finds them all."""
+    n = len(cos)
+    kept, added = jnp.roll(cos, 1), jnp.roll(sin, 1).at[0].set(1) * rows[:n]
+    _, swept = lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (kept, added))
+    return rows.at[:n].set(sin * swept - cos * rows[1 : n + 1])
