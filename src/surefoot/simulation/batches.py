@@ -25,7 +25,7 @@ _BATCH_SECONDS = 0.1
 """A batch on a CPU stops growing here, so that Ctrl-C is prompt and a kill loses little."""
 _BATCH_BYTES = 2**20
 _LARGEST_BATCH = 4096
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Results:
