@@ -70,8 +70,9 @@ def command(name: str, make_task: Callable[[Variant], Task], score: str) -> Call
 
 
 def _summary(task: Task, name: str, outcome: Outcome) -> list[str]:
-    flags = outcome.violated, outcome.left_tube, np.isnan(outcome.score)
-    scores = np.where(np.isnan(outcome.score), task.worst_score, outcome.score)
+    missing = np.isnan(np.asarray(outcome.score))
+    flags = outcome.violated, outcome.left_tube, missing
+    scores = np.where(missing, task.worst_score, outcome.score)
     rates = [interval(sf.rate(np.any(flag, 1)), ".1%") for flag in flags]
     return [name, *rates, *(interval(sf.quantile(scores[:, i]), ".2f") for i in (0, -1))]
 

@@ -55,7 +55,7 @@ def stopwatch(
             leaves = update(leaves, x, y)
             leaves[-1].block_until_ready()
             seconds.append((middle - start, time.perf_counter() - middle))
-        return Latency(*np.transpose(seconds))
+        return Latency(*np.array(seconds).T)
 
     time_flight(ready[0], traces[0], 3)  # compiles
     return lambda: [time_flight(e, trace, steps) for e, trace in zip(ready, traces, strict=True)]

@@ -91,7 +91,9 @@ def rotations(v: Vector) -> tuple[Vector, Vector]:
     if runs_in_lockstep():
         squares = jnp.cumsum(v**2)
     else:
-        _, squares = lax.scan(lambda total, a: (total + a**2,) * 2, jnp.zeros_like(v[0]), v)
+        _, squares = lax.scan(
+            lambda total, a: (total + a**2, total + a**2), jnp.zeros_like(v[0]), v
+        )
     begun = squares > 0
     length = jnp.sqrt(jnp.where(begun, squares, 1))
     cos, sin = length[:-1] / length[1:], v[1:] / length[1:]
