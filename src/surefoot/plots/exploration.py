@@ -29,11 +29,11 @@ def overview(task: Task, outcomes: dict[str, Outcome], score: str, title: str) -
     top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     reward, risk = top.subplots(1, 2)
     for name, outcome in outcomes.items():
-        score = np.asarray(outcome.score)
-        episodes = np.arange(1, score.shape[1] + 1)
+        scores = np.asarray(outcome.score)
+        episodes = np.arange(1, scores.shape[1] + 1)
         style = {"color": _COLOURS[name], "ls": "--" if name in ("ideal", "reckless") else "-"}
         low, median, high = np.quantile(
-            np.where(np.isnan(score), task.worst_score, score),
+            np.where(np.isnan(scores), task.worst_score, scores),
             [0.25, 0.5, 0.75],
             0,
             method="nearest",
