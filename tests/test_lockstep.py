@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import surefoot as sf
+from surefoot._xla import in_few_lanes
 from surefoot.experiments import wing_rock
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
@@ -81,3 +82,22 @@ def test_sparse_gps_that_drop_points_agree(both, drop):
         return model.fit(xs, jnp.sin(xs)).predict(xs)
 
     assert_agree(*both(lambda: jax.jit(jax.vmap(lane))(xs)), atol=1e-4)
+
+
+@pytest.mark.parametrize("share", [0, 0.2, 1])
+def test_a_change_in_few_lanes_is_made_once_in_just_those(both, share):
+    rng = np.random.default_rng(3)
+    values, needed = rng.normal(size=(2, 41, 3)), rng.uniform(size=(2, 41)) < share
+
+    def change(state, needed):
+        return jnp.where(needed, state[0] * state[1], state[0]), state[1]
+
+    def lane(needed, value):
+        return in_few_lanes(needed, change, (value, jnp.array(3.0)))[0]
+
+    def lanes(values):
+        return jax.vmap(jax.vmap(lane))(needed, values)
+
+    factors = np.where(needed[..., None], 3, np.ones(3))
+    for found in both(lambda: (lanes(values), jax.grad(lambda v: lanes(v).sum())(values))):
+        assert_agree(found, (factors * values, factors), rtol=1e-6)

@@ -42,7 +42,7 @@ def test_old_keys_give_the_same_trials():
     assert_array_equal(old, new)
 
 
-def test_new_args_keys_and_counts_do_not_recompile(compilations):
+def test_new_args_keys_and_counts_do_not_recompile(on_cpu, compilations):
     def draws(key, args):
         return trial(key, args["scale"])["draw"]
 

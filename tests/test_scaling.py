@@ -96,7 +96,7 @@ def test_a_second_writer_is_refused_and_ctrl_c_keeps_what_finished(launch, tmp_p
     assert finished <= seen[0] < 5000
 
 
-def test_ten_times_the_trials_need_no_more_working_memory(compilations, tmp_path):
+def test_ten_times_the_trials_need_no_more_working_memory(on_cpu, compilations, tmp_path):
     def wide(key):
         return jax.random.normal(key, (64,)).max()
 

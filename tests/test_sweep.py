@@ -31,7 +31,7 @@ def test_every_point_faces_the_same_trials(backend, monkeypatch):
     assert (found.results["key"][..., 3] == again["key"]).all()
 
 
-def test_a_sweep_compiles_once_whatever_its_values(compilations):
+def test_a_sweep_compiles_once_whatever_its_values(on_cpu, compilations):
     def scaled(key, args, gain):
         return args["base"] + gain
 

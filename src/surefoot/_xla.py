@@ -21,6 +21,7 @@ LANES = 32
 """XLA's CPU backend splits a longer reduction into a tree, which it does not vectorise."""
 _PARTS, _SHORTEST_PART = 8, 32
 _CHEAP_TO_COPY = 2**13
+_GROUPS = 12
 
 
 def runs_in_lockstep() -> bool:
@@ -115,6 +116,12 @@ _true_in_each_lane.def_vmap(
 )
 
 
+def _in_every_lane(outputs: T, inputs: Any) -> T:
+    """The outputs, batched by each `vmap` that batches any of the inputs."""
+    batched = _true_in_each_lane(*lax.stop_gradient(jax.tree.leaves(inputs)))
+    return jax.tree.map(lambda output: lax.select(batched, output, output), outputs)
+
+
 def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -> T:
     """`change(state, needed)`, skipped at no cost when not `needed`.
 
@@ -141,6 +148,36 @@ def rarely(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -
     is_small = sum(leaf.size for leaf in jax.tree.leaves(state)) <= _CHEAP_TO_COPY
     fast = branch if runs_in_lockstep() and is_small else loop
     return _differentiated_as(branch, fast)(state, needed)
+
+
+def in_few_lanes(needed: Bool[Array, ""], change: Callable[[T, Array], T], state: T) -> T:
+    """`rarely`, for a costly change. On a GPU, only groups of the lanes that need it run it."""
+
+    def together(state: T, needed: Array) -> T:
+        return _in_every_lane(rarely(needed, change, state), (state, needed))
+
+    def in_groups(lanes: int, batched: Any, *args: Any) -> tuple[T, Any]:
+        def widened(leaf: Array, has_lanes: bool) -> Array:
+            return leaf if has_lanes else lax.broadcast(leaf, [lanes])
+
+        state, needed = jax.tree.map(widened, args, tuple(batched))
+        size = math.ceil(lanes / _GROUPS)
+        (queue,) = jnp.nonzero(needed, size=size * _GROUPS, fill_value=lanes)
+
+        def run(index: Array, state: T) -> T:
+            group = lax.dynamic_slice_in_dim(queue, index * size, size)
+            part = jax.tree.map(lambda leaf: leaf.at[group].get(mode="clip"), (state, needed))
+            part = jax.vmap(change)(*part)
+            return jax.tree.map(lambda old, new: old.at[group].set(new, mode="drop"), state, part)
+
+        groups = _most_in_any_lane((needed.sum() + size - 1) // size)
+        return lax.fori_loop(0, groups, run, state), jax.tree.map(lambda _: True, state)
+
+    if not runs_in_lockstep():
+        return rarely(needed, change, state)
+    grouped = custom_vmap(together)
+    grouped.def_vmap(in_groups)
+    return _differentiated_as(together, grouped)(state, needed)
 
 
 def over_prefix(count: Int[Array, ""], size: int, read: Callable[[int], T]) -> T:
@@ -189,8 +226,7 @@ def sequential(loop: Callable[[], T], on_cpu: Callable[[], T] | None = None) -> 
         return lax.platform_dependent(*captured, cpu=in_turn, default=plain)
 
     def differentiable(*captured: Array) -> list[Array]:
-        batched = _true_in_each_lane(*lax.stop_gradient(captured))
-        return [lax.select(batched, output, output) for output in plain(*captured)]
+        return _in_every_lane(plain(*captured), captured)
 
     outputs = _differentiated_as(differentiable, fast)(*map(jnp.asarray, captured))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)

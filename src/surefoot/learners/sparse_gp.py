@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from surefoot._inputs import setting, whole
 from surefoot._linalg import dot, root
-from surefoot._xla import rarely, skipping
+from surefoot._xla import in_few_lanes, rarely, skipping
 from surefoot.learners.base import Prediction
 from surefoot.learners.kernel import AbstractGaussianProcess
 from surefoot.learners.triangular import (
@@ -156,7 +156,8 @@ class SparseGaussianProcess(AbstractGaussianProcess):
             memory, slot = rarely(
                 novel, functools.partial(_least_informative, last), (memory, slot)
             )
-        memory, _ = rarely(over & (slot < last), functools.partial(_retire, last), (memory, slot))
+        retire = functools.partial(_retire, last)
+        memory, _ = in_few_lanes(over & (slot < last), retire, (memory, slot))
         return rarely(over, functools.partial(_drop_last, last), memory)
 
     def _input_range(self) -> tuple[Array, Array]:

@@ -2,7 +2,8 @@
 
 XLA cannot put a call to LAPACK or to its matrix library inside a kernel, and one such call in a
 control loop slows every step of it. These take a square matrix in strips of `STRIP` rows.
-On a GPU each turn of a loop costs several launches, so there they take the matrix whole.
+On a GPU each turn of a loop costs several launches, so there they take the matrix whole. Its
+library reads by columns, and is given the transpose, which spares a copy.
 """
 
 import functools
@@ -55,7 +56,7 @@ def _substitute(block: Array, rhs: Array, order: range) -> list[Array]:
 def solve_transposed(upper: Matrix, b: Vector, first: Array | int = 0) -> Vector:
     """The x with `upper.T @ x == b`, where `b` is zero before `first`."""
     if runs_in_lockstep():
-        return solve_triangular(upper, b, trans="T")
+        return solve_triangular(upper.T, b, lower=True)
 
     def solve(index: Array, state: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
         (x, explained), start = state, index * STRIP
@@ -69,7 +70,7 @@ def solve_transposed(upper: Matrix, b: Vector, first: Array | int = 0) -> Vector
 def solve_upper(upper: Matrix, b: Vector) -> Vector:
     """The x with `upper @ x == b`."""
     if runs_in_lockstep():
-        return solve_triangular(upper, b)
+        return solve_triangular(upper.T, b, lower=True, trans="T")
 
     def solve(index: Array, x: Vector) -> Vector:
         start = len(b) - (index + 1) * STRIP
