@@ -101,3 +101,11 @@ def test_a_change_in_few_lanes_is_made_once_in_just_those(both, share):
     factors = np.where(needed[..., None], 3, np.ones(3))
     for found in both(lambda: (lanes(values), jax.grad(lambda v: lanes(v).sum())(values))):
         assert_agree(found, (factors * values, factors), rtol=1e-6)
+
+
+def test_the_noise_agrees(both):
+    def trial():
+        trace = wing_rock.fly(jax.random.key(0), "pd", 3.0, ("measured", "label"), "real").trace
+        return trace.measured, trace.label
+
+    assert_agree(*both(trial), rtol=1e-3, atol=1e-3)

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from surefoot._inputs import per_axis
-from surefoot._xla import rarely
+from surefoot._xla import rarely, runs_in_lockstep
 from surefoot.plants.plant import Plant
 
 _CHUNK = 256
@@ -43,7 +43,11 @@ class Noise(NamedTuple):
         if not plant.is_random:
             return self, Draw(0.0, 0.0, 0.0, 0.0)
         chunk, slot = lax.div(k, jnp.int32(_CHUNK)), k & (_CHUNK - 1)
-        noise, _, _ = rarely(slot == 0, _refill, (self, key, chunk))
+        if runs_in_lockstep():
+            # A GPU computes just the draws that are read, which costs less than a branch.
+            kept, (noise, _, _) = self, _refill((self, key, chunk), jnp.array(True))
+        else:
+            kept = noise = rarely(slot == 0, _refill, (self, key, chunk))[0]
 
         def scaled(draws: Array | None, parts: int, part: int, name: str) -> Array | float:
             scale = getattr(plant, name)
@@ -53,7 +57,7 @@ class Noise(NamedTuple):
             unit = lax.dynamic_slice_in_dim(draws, (slot * parts + part) * size, size)
             return per_axis(scale, size, name, "component") * unit
 
-        return noise, Draw(
+        return kept, Draw(
             scaled(noise.normal, 1, 0, "process_noise"),
             scaled(noise.uniform, 2, 0, "disturbance"),
             scaled(noise.uniform, 2, 1, "label_noise"),
